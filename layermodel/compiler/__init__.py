@@ -1,0 +1,1 @@
+"""Passes from a traced graph to one that an executor runs."""

@@ -1,0 +1,236 @@
+"""A net: a list of operators over named blobs, held as a NetDef."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from layermodel.core.backward import Gradient, backward_pass
+from layermodel.core.blobs import Blob, BlobReference, GradientSlice, blob_list
+from layermodel.core.operator_defs import CreateOperator
+from layermodel.core.scope import ScopedName
+from layermodel.core.wire import Message, NetDef, arguments_of, array_to_tensor, set_argument
+from layermodel.errors import ArgumentError, ModelError, did_you_mean
+from layermodel.ops import OPERATORS
+
+if TYPE_CHECKING:
+    from layermodel.core.fields import Field
+
+_net_names: set[str] = set()
+_name_counts: Counter[str] = Counter()
+
+
+def _unique_net_name(base: str) -> str:
+    name = base
+    while name in _net_names:
+        _name_counts[base] += 1
+        name = f"{base}_{_name_counts[base]}"
+    _net_names.add(name)
+    return name
+
+
+class Net:
+    """`net.Op(inputs, outputs, **arguments)` appends an operator and returns references to its outputs."""
+
+    def __init__(self, name_or_proto: str | Message) -> None:
+        if not isinstance(name_or_proto, str | NetDef):
+            raise ArgumentError(f"A net is made from a name or a NetDef, not from {name_or_proto!r}.")
+        self._proto = NetDef()
+        self._proto.MergeFrom(NetDef(name=name_or_proto) if isinstance(name_or_proto, str) else name_or_proto)
+        self._proto.name = _unique_net_name(self._proto.name or "net")
+        self._input_record: Field | None = None
+        self._output_record: Field | None = None
+        self._defined: set[str] | None = None  # None after the proto has been handed out for editing
+        self._reserved: set[str] = set()
+        self._suffixes: Counter[str] = Counter()
+
+    def Proto(self) -> Message:
+        """The NetDef itself. Edits to it change the net."""
+        self._defined = None
+        return self._proto
+
+    def Name(self) -> str:
+        return str(self._proto.name)
+
+    def BlobIsDefined(self, blob: Blob) -> bool:
+        return str(blob) in self._defined_blobs()
+
+    def UsesBlob(self, blob: Blob) -> bool:
+        return str(blob) in self._proto.external_input or any(str(blob) in op.input for op in self._proto.op)
+
+    def GetBlobRef(self, blob: Blob) -> BlobReference:
+        if not self.BlobIsDefined(blob):
+            advice = did_you_mean(str(blob), self._defined_blobs())
+            raise ModelError(f"Net {self.Name()!r} has no blob {str(blob)!r}.{advice}")
+        return BlobReference(blob, self)
+
+    def NextBlob(self, prefix: str = "unnamed") -> BlobReference:
+        """A name that this net has not used: the prefix, then `prefix_auto_0` and so on."""
+        name = prefix = str(prefix)
+        while name in self._reserved or self.BlobIsDefined(name):
+            name = f"{prefix}_auto_{self._suffixes[prefix]}"
+            self._suffixes[prefix] += 1
+        self._reserved.add(name)
+        return BlobReference(name, self)
+
+    def NextScopedBlob(self, prefix: str = "unnamed") -> BlobReference:
+        return self.NextBlob(ScopedName(prefix))
+
+    def AddExternalInput(self, *blobs: Blob) -> Any:
+        for name in map(str, blobs):
+            if not self.BlobIsDefined(name):
+                self._proto.external_input.append(name)
+                self._defined_blobs().add(name)
+        return _one_or_many([BlobReference(blob, self) for blob in blobs])
+
+    def AddExternalOutput(self, *blobs: Blob) -> None:
+        declared = set(self._proto.external_output)
+        names = dict.fromkeys(str(self.GetBlobRef(blob)) for blob in blobs)
+        self._proto.external_output.extend(name for name in names if name not in declared)
+
+    @property
+    def external_inputs(self) -> list[BlobReference]:
+        return [BlobReference(name, self) for name in self._proto.external_input]
+
+    @property
+    def external_outputs(self) -> list[BlobReference]:
+        return [BlobReference(name, self) for name in self._proto.external_output]
+
+    def input_record(self) -> Any:
+        return self._input_record
+
+    def output_record(self) -> Any:
+        return self._output_record
+
+    def set_input_record(self, record: Field) -> Field:
+        """Declare the inputs that change with each batch. Fed arrays are checked against their types."""
+        if not record.has_blobs():
+            record = record.clone_schema()
+            for path, scalar in zip(record.field_names(), record.all_scalars()):
+                scalar.set_value(self.NextScopedBlob(path or "unnamed_scalar"), unsafe=True)
+        self.AddExternalInput(*record.field_blobs())
+        self._input_record = record
+        return record
+
+    def set_output_record(self, record: Field) -> None:
+        self.AddExternalOutput(*record.field_blobs())
+        self._output_record = record
+
+    def AppendOutputRecordField(self, name: str, record: Field) -> None:
+        from layermodel.core.fields import Struct
+
+        added = Struct((name, record))
+        self.set_output_record(added if self._output_record is None else self.output_record() + added)
+
+    def add_operator(self, op: Message) -> Any:
+        """Append a copy of an OperatorDef. Inputs that nothing has written become external inputs."""
+        self.AddExternalInput(*op.input)
+        self._proto.op.append(op)
+        self._defined_blobs().update(op.output)
+        return _one_or_many([BlobReference(name, self) for name in op.output])
+
+    def Const(self, array: ArrayLike, blob_out: Blob | None = None, dtype: DTypeLike | None = None) -> Any:
+        """A blob that the net fills with the array."""
+        return self.TensorFill([], blob_out, value=array_to_tensor(np.asarray(array, dtype)))
+
+    def AppendNet(self, net: Net) -> Net:
+        for op in list(net._proto.op):
+            self.add_operator(op)
+        self.AddExternalInput(*net._proto.external_input)
+        self.AddExternalOutput(*net._proto.external_output)
+        self._add_losses(net.losses())
+        return self
+
+    def Clone(self, name: str, blob_remap: Mapping[Any, Blob] | None = None) -> Net:
+        """A copy, with the blobs in `blob_remap` renamed."""
+        new = {str(old): str(blob) for old, blob in (blob_remap or {}).items()}
+        proto = NetDef()
+        proto.CopyFrom(self._proto)
+        proto.name = name
+        lists = itertools.chain.from_iterable((op.input, op.output, op.control_input) for op in proto.op)
+        for blobs in (*lists, proto.external_input, proto.external_output):
+            blobs[:] = [new.get(blob, blob) for blob in blobs]
+        if self.losses():
+            set_argument(proto, "losses", [new.get(blob, blob) for blob in self.losses()])
+        clone = Net(proto)
+        clone._input_record = _renamed(self._input_record, new)
+        clone._output_record = _renamed(self._output_record, new)
+        return clone
+
+    def set_rand_seed(self, seed: int = 100, sequence_seed: bool = True) -> None:
+        """Make the present operators' random numbers repeatable. Operator i gets `seed + i`, or `seed`."""
+        for position, op in enumerate(self._proto.op):
+            op.device_option.random_seed = (seed + position * sequence_seed) % (1 << 32)
+
+    def count_random_steps_in(self, blob: Blob) -> None:
+        """Count this net's runs in an int64 [1] blob, so that a checkpoint also holds the random state."""
+        self.AddExternalInput(blob)
+        set_argument(self._proto, "random_step", str(blob))
+
+    def losses(self) -> list[str]:
+        """The blobs that gradients were taken of. They stay fetchable, and are checked to be finite."""
+        return list(arguments_of(self._proto).get("losses", []))
+
+    def AddGradientOperators(self, ys: Iterable[Blob] | Mapping[Any, Blob | None]) -> dict[Any, Gradient]:
+        """Append the backward pass of the sum of `ys`, or of a dict from blob to its seed gradient."""
+        given = ys if isinstance(ys, Mapping) else dict.fromkeys([ys] if isinstance(ys, Blob) else ys)
+        seeds = {str(self.GetBlobRef(y)): None if seed is None else str(seed) for y, seed in given.items()}
+        ops, gradients = backward_pass(list(self._proto.op), seeds)
+        for op in ops:
+            self.add_operator(op)
+        self._add_losses(seeds)
+        return gradients
+
+    def DeduplicateGradientSlices(self, g: GradientSlice, aggregator: str = "sum") -> GradientSlice:
+        """The gradient with each id once, and the sum or mean of its rows."""
+        if aggregator.lower() not in ("sum", "mean"):
+            raise ModelError(f"The aggregator is {aggregator!r}. Use 'sum' or 'mean'.")
+        outputs = [self.NextBlob(f"{blob}_merged") for blob in g]
+        return GradientSlice(
+            *self.MergeGradientSlices(list(g), outputs, average=aggregator.lower() == "mean")
+        )
+
+    def __getattr__(self, op_type: str) -> Callable[..., Any]:
+        if op_type not in OPERATORS:
+            raise AttributeError(f"There is no operator {op_type!r}.{did_you_mean(op_type, OPERATORS)}")
+        return partial(self._call_operator, op_type)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *OPERATORS})
+
+    def _call_operator(self, op_type: str, /, inputs: Any = (), outputs: Any = None, **arguments: Any) -> Any:
+        if outputs is None or isinstance(outputs, int):
+            prefix = ScopedName(f"{self.Name()}/{op_type}")
+            outputs = [self.NextBlob(prefix) for _ in range(1 if outputs is None else outputs)]
+        return self.add_operator(CreateOperator(op_type, blob_list(inputs), outputs, **arguments))
+
+    def _add_losses(self, blobs: Iterable[str]) -> None:
+        if losses := list(dict.fromkeys([*self.losses(), *blobs])):
+            set_argument(self._proto, "losses", losses)
+
+    def _defined_blobs(self) -> set[str]:
+        if self._defined is None:
+            self._defined = {
+                *self._proto.external_input,
+                *(blob for op in self._proto.op for blob in op.output),
+            }
+        return self._defined
+
+
+def _one_or_many(blobs: list[BlobReference]) -> Any:
+    return blobs[0] if len(blobs) == 1 else tuple(blobs) or None
+
+
+def _renamed(record: Field | None, new: Mapping[str, str]) -> Field | None:
+    if record is None:
+        return None
+    record = record.clone()
+    for scalar in record.all_scalars():
+        scalar.set_value(BlobReference(new.get(str(scalar()), str(scalar()))), unsafe=True)
+    return record

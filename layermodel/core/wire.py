@@ -1,0 +1,124 @@
+"""The protobuf messages that nets are made of, and conversion of their arguments to and from Python."""
+
+import math
+from collections.abc import Iterable
+from importlib.resources import files
+from typing import Any, TypeAlias
+
+import numpy as np
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+from layermodel.errors import ArgumentError, FormatError
+from layermodel.graph import Array
+from layermodel.graph.types import STRING
+from layermodel.ops.data_types import data_type_for_dtype, dtype_for_core_type
+
+Message: TypeAlias = Any  # the classes are made at run time, which works with every protobuf version
+
+_descriptors = descriptor_pb2.FileDescriptorSet.FromString(
+    (files("layermodel") / "proto/net.binpb").read_bytes()
+)
+_messages = message_factory.GetMessages(_descriptors.file, pool=descriptor_pool.DescriptorPool())
+
+Argument = _messages["layermodel.Argument"]
+BlobProto = _messages["layermodel.BlobProto"]
+DeviceOptionProto = _messages["layermodel.DeviceOption"]
+MetaNetDef = _messages["layermodel.MetaNetDef"]
+NetDef = _messages["layermodel.NetDef"]
+OperatorDef = _messages["layermodel.OperatorDef"]
+TensorProto = _messages["layermodel.TensorProto"]
+TensorProtos = _messages["layermodel.TensorProtos"]
+
+CPU, CUDA, MKLDNN, OPENGL, OPENCL, IDEEP, HIP = range(7)
+
+
+def make_argument(name: str, value: Any) -> Message:
+    """Numbers, text, nets and lists of them. Arrays are flattened; a TensorProto keeps type and shape."""
+    argument = Argument(name=name)
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.ravel().tolist() if value.ndim else value.item()
+    single = isinstance(value, str | bytes) or not isinstance(value, Iterable)
+    items = [value] if single else [x.item() if isinstance(x, np.generic) else x for x in value]
+    items = [x.Proto() if hasattr(type(x), "Proto") else x for x in items]
+    kinds = set(map(type, items))
+    for allowed, one, many in (
+        (int, "i", "ints"),
+        (int | float, "f", "floats"),
+        (str | bytes, "s", "strings"),
+        (NetDef, "n", "nets"),
+        (TensorProto, "t", "tensors"),
+    ):
+        if all(issubclass(kind, allowed) for kind in kinds):
+            items = [x.encode() if isinstance(x, str) else int(x) if isinstance(x, int) else x for x in items]
+            argument.MergeFrom(Argument(**({one: items[0]} if single else {many: items})))
+            return argument
+    raise ArgumentError(
+        f"Argument {name!r} is {value!r}. Use a number, a string, a net or a flat list of them."
+    )
+
+
+def argument_value(argument: Message) -> Any:
+    for field, value in argument.ListFields():
+        match field.name:
+            case "f":  # the shortest decimal for the float32, so that 1 - 0.999 is 0.001 again
+                return float(str(np.float32(value)))
+            case "i" | "n":
+                return value
+            case "s":
+                return _text(value)
+            case "t":
+                return tensor_to_array(value)
+            case "floats" | "ints" | "nets":
+                return list(value)
+            case "strings":
+                return list(map(_text, value))
+            case "tensors":
+                return list(map(tensor_to_array, value))
+    return []
+
+
+def arguments_of(owner: Message) -> dict[str, Any]:
+    """The arguments of an OperatorDef or a NetDef."""
+    return {argument.name: argument_value(argument) for argument in owner.arg}
+
+
+def set_argument(owner: Message, name: str, value: Any) -> None:
+    for position in reversed([i for i, argument in enumerate(owner.arg) if argument.name == name]):
+        del owner.arg[position]
+    owner.arg.append(make_argument(name, value))
+
+
+def array_to_tensor(array: Array) -> Message:
+    if array.dtype.kind in "OSU":
+        items = [x if isinstance(x, bytes) else x.encode(errors="surrogateescape") for x in array.flat]
+        return TensorProto(dims=array.shape, data_type=TensorProto.STRING, string_data=items)
+    data = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
+    return TensorProto(dims=array.shape, data_type=data_type_for_dtype(array.dtype), raw_data=data)
+
+
+def tensor_elements(tensor: Message) -> Array:
+    """The elements that a TensorProto holds, flat. For a chunk, that is fewer than its shape says."""
+    dtype = dtype_for_core_type(tensor.data_type)
+    if dtype == STRING:
+        return np.array(list(map(_text, tensor.string_data)), STRING)
+    if data := tensor.raw_data or tensor.byte_data:
+        return np.frombuffer(data, dtype.newbyteorder("<"), len(data) // dtype.itemsize)
+    if dtype == np.float16:
+        return np.array(tensor.int32_data, np.int64).astype(np.uint16).view(dtype)
+    field = {"float32": "float_data", "float64": "double_data", "int64": "int64_data"}.get(
+        dtype.name, "int32_data"
+    )
+    return np.array(getattr(tensor, field)).astype(dtype)
+
+
+def tensor_to_array(tensor: Message) -> Array:
+    elements = tensor_elements(tensor)
+    if min(tensor.dims, default=0) < 0 or elements.size != math.prod(tensor.dims):
+        raise FormatError(
+            f"Tensor {tensor.name!r} has shape {list(tensor.dims)} but {elements.size} elements."
+        )
+    return elements.reshape(tuple(tensor.dims))
+
+
+def _text(data: bytes) -> str:
+    return data.decode(errors="surrogateescape")

@@ -1,0 +1,113 @@
+"""The operators that nets can name. Each is a function that expands into primitives."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Literal, TypeVar
+
+from layermodel.errors import ArgumentError, ModelError, did_you_mean
+from layermodel.graph import Value
+
+GradientKind = Literal["dense", "sparse"] | None
+Names = str | Iterable[str] | Callable[[Mapping[str, Any]], Iterable[str]]
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+# Caffe2 programs pass these to operators on which they have no effect.
+_INERT_ARGUMENTS = frozenset({"broadcast", "cudnn_exhaustive_search", "is_test", "order", "use_cudnn"})
+
+OPERATORS: dict[str, "Operator"] = {}
+
+
+class Operator:
+    """An expansion's positional parameters are its inputs, and its keyword-only ones its arguments.
+
+    An expansion that takes `num_outputs` is told how many outputs the net asks for. It returns a value or
+    a sequence of them, and the net may use fewer than it returns.
+    """
+
+    def __init__(self, name: str, function: Callable[..., Any], sparse: Names, without: Names | bool) -> None:
+        self.name, self.function, self._sparse, self._without = name, function, sparse, without
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+    @cached_property
+    def input_names(self) -> list[str]:
+        parameters = self.signature.parameters.values()
+        return [p.name for p in parameters if p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD)]
+
+    @cached_property
+    def argument_names(self) -> frozenset[str] | None:
+        """None if any argument is accepted."""
+        parameters = self.signature.parameters.values()
+        if any(p.kind is p.VAR_KEYWORD for p in parameters):
+            return None
+        return frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
+
+    def gradient_kinds(self, num_inputs: int, arguments: Mapping[str, Any]) -> list[GradientKind]:
+        if self._without is True or not self.input_names:
+            return [None] * num_inputs
+        sparse, without = _names(self._sparse, arguments), _names(self._without or (), arguments)
+        names = [self.input_names[min(i, len(self.input_names) - 1)] for i in range(num_inputs)]
+        return [None if name in without else "sparse" if name in sparse else "dense" for name in names]
+
+    def check_arguments(self, names: Iterable[str]) -> None:
+        """For nets built in Python. Nets read from files may carry arguments that mean nothing here."""
+        known = self.argument_names
+        for name in names:
+            if known is not None and name not in known and name not in _INERT_ARGUMENTS:
+                offered = sorted(known - {"num_outputs"})
+                advice = did_you_mean(name, offered) or f" It takes: {', '.join(offered) or 'none'}."
+                raise ArgumentError(f"Operator {self.name} has no argument {name!r}.{advice}")
+
+    def expand(self, inputs: Sequence[Value], arguments: Mapping[str, Any], num_outputs: int) -> list[Value]:
+        known = self.argument_names
+        keywords = {name: value for name, value in arguments.items() if known is None or name in known}
+        if "num_outputs" in self.signature.parameters:
+            keywords["num_outputs"] = num_outputs
+        try:
+            self.signature.bind(*inputs, **keywords)
+        except TypeError as error:
+            takes = ", ".join(self.input_names) or "no inputs"
+            raise ArgumentError(
+                f"{self.name} takes {takes}, and got {len(inputs)} inputs: {error}."
+            ) from None
+        result = self.function(*inputs, **keywords)
+        outputs = [result] if isinstance(result, Value) else list(result or ())
+        if len(outputs) < num_outputs:
+            raise ModelError(f"{self.name} has {len(outputs)} outputs, but {num_outputs} were asked for.")
+        return outputs[:num_outputs]
+
+
+def operator(
+    name: str | None = None, *, sparse_gradient: Names = (), no_gradient: Names | bool = ()
+) -> Callable[[_F], _F]:
+    """Register an expansion, by default under its function's name.
+
+    An input's gradient is dense unless `sparse_gradient` or `no_gradient` names it. Either may be a
+    function of the operator's arguments; `no_gradient=True` covers all inputs.
+    """
+
+    def register(function: _F) -> _F:
+        key = name or function.__name__
+        earlier = OPERATORS.get(key)
+        # The same module may define it again, as happens when a notebook's cell is rerun.
+        if earlier and earlier.function.__module__ != function.__module__:
+            raise ModelError(
+                f"{earlier.function.__module__} already defines the operator {key!r}. Rename yours."
+            )
+        OPERATORS[key] = Operator(key, function, sparse_gradient, no_gradient)
+        return function
+
+    return register
+
+
+def get_operator(name: str) -> Operator:
+    if name not in OPERATORS:
+        raise ModelError(f"There is no operator {name!r}.{did_you_mean(name, OPERATORS)}")
+    return OPERATORS[name]
+
+
+def _names(names: Names, arguments: Mapping[str, Any]) -> set[str]:
+    return {names} if isinstance(names, str) else set(names(arguments) if callable(names) else names)

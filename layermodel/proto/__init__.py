@@ -1,0 +1,1 @@
+"""Protobuf definitions, and their compiled descriptors."""

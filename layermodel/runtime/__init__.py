@@ -1,0 +1,1 @@
+"""Executors, and `Program`, the one way to run a net."""
