@@ -1,0 +1,1 @@
+"""Training: `Trainer` for any model, `Ranker` for the zoo, and metrics."""
