@@ -52,7 +52,7 @@ from layermodel.ops.primitives.indexing import (
     take_along_last,
     unique,
 )
-from layermodel.ops.primitives.random import random_normal, random_uniform
+from layermodel.ops.primitives.random import random_integers, random_normal, random_uniform
 from layermodel.ops.primitives.reductions import (
     argsort,
     cumsum,
@@ -139,6 +139,7 @@ __all__ = [
     "normal_axis",
     "operator",
     "power",
+    "random_integers",
     "random_normal",
     "random_uniform",
     "reduce",

@@ -1,6 +1,7 @@
 """The operators that nets can name. Each is a function that expands into primitives."""
 
 import inspect
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal, TypeVar
@@ -25,8 +26,11 @@ class Operator:
     a sequence of them, and the net may use fewer than it returns.
     """
 
-    def __init__(self, name: str, function: Callable[..., Any], sparse: Names, without: Names | bool) -> None:
+    def __init__(
+        self, name: str, function: Callable[..., Any], sparse: Names, without: Names | bool, cycle: int = 1
+    ) -> None:
         self.name, self.function, self._sparse, self._without = name, function, sparse, without
+        self._cycle = cycle
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -49,7 +53,9 @@ class Operator:
         if self._without is True or not self.input_names:
             return [None] * num_inputs
         sparse, without = _names(self._sparse, arguments), _names(self._without or (), arguments)
-        names = [self.input_names[min(i, len(self.input_names) - 1)] for i in range(num_inputs)]
+        repeated = self.input_names[-1:] if self._cycle == 1 else self.input_names[: self._cycle]
+        fixed = self.input_names if self._cycle == 1 else []
+        names = itertools.islice(itertools.chain(fixed, itertools.cycle(repeated)), num_inputs)
         return [None if name in without else "sparse" if name in sparse else "dense" for name in names]
 
     def check_arguments(self, names: Iterable[str]) -> None:
@@ -81,12 +87,13 @@ class Operator:
 
 
 def operator(
-    name: str | None = None, *, sparse_gradient: Names = (), no_gradient: Names | bool = ()
+    name: str | None = None, *, sparse_gradient: Names = (), no_gradient: Names | bool = (), cycle: int = 1
 ) -> Callable[[_F], _F]:
     """Register an expansion, by default under its function's name.
 
     An input's gradient is dense unless `sparse_gradient` or `no_gradient` names it. Either may be a
-    function of the operator's arguments; `no_gradient=True` covers all inputs.
+    function of the operator's arguments; `no_gradient=True` covers all inputs. With `cycle=2` the
+    inputs come in pairs, and each pair is treated like the first.
     """
 
     def register(function: _F) -> _F:
@@ -97,7 +104,7 @@ def operator(
             raise ModelError(
                 f"{earlier.function.__module__} already defines the operator {key!r}. Rename yours."
             )
-        OPERATORS[key] = Operator(key, function, sparse_gradient, no_gradient)
+        OPERATORS[key] = Operator(key, function, sparse_gradient, no_gradient, cycle)
         return function
 
     return register

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from layermodel.graph import Array, Primitive, Shape, Size, Type, Value
+from layermodel.graph.dataflow import Operand
 from layermodel.ops.primitives.base import Namespace, register
+from layermodel.ops.primitives.elementwise import cast
 from layermodel.ops.primitives.libraries import aligned_empty
 
 # The 64-bit key is stirred once per block of 2^32 positions; 32-bit rounds then hash each position.
@@ -89,3 +91,10 @@ def random_uniform(shape: Iterable[Size], low: float = 0.0, high: float = 1.0) -
 
 def random_normal(shape: Iterable[Size], mean: float = 0.0, std: float = 1.0) -> Value:
     return RANDOM(_key_source.get()(), shape=tuple(shape), normal=True, offset=float(mean), scale=float(std))
+
+
+def random_integers(shape: Iterable[Size], count: Operand) -> Value:
+    """Uniform int64 from 0 to `count` - 1. One draw has too few bits to reach every row of a large table."""
+    shape, whole = tuple(shape), 1 << FRACTION_BITS
+    high, low = (cast(random_uniform(shape, 0, whole), np.int64) for _ in range(2))
+    return (high * whole + low) % count
