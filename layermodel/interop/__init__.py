@@ -1,0 +1,1 @@
+"""Models in other frameworks' formats: Caffe2's files and ONNX."""

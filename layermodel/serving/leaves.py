@@ -1,0 +1,100 @@
+"""A model's inputs and outputs as flat lists of named arrays."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+from urllib.parse import unquote
+
+import numpy as np
+
+from layermodel.core import BlobReference
+from layermodel.core.fields import Field, List, Metadata, Scalar, Struct
+from layermodel.errors import ArgumentError, DataError, did_you_mean
+from layermodel.graph import Array
+from layermodel.graph.types import DType
+
+Batch: TypeAlias = Sequence[Array] | Mapping[Any, Array]  # one array per input leaf
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """One array of a record. `lengths` is the blob that says how many of its items each row has."""
+
+    name: str
+    path: str
+    blob: str
+    dtype: DType  # with the shape of one item; void if the net does not declare it
+    lengths: str | None
+    metadata: Metadata
+
+    @property
+    def is_typed(self) -> bool:
+        return self.dtype.base.kind != "V"
+
+    @property
+    def is_request_only(self) -> bool:
+        specs = self.metadata.feature_specs
+        return bool(specs and specs.feature_is_request_only)
+
+    @property
+    def aliases(self) -> tuple[str, str, str]:
+        return self.name, self.path, self.blob
+
+
+def leaves_of(record: Field) -> list[Leaf]:
+    counted_by: dict[int, str] = {}
+
+    def visit(field: Field, lengths: str | None) -> None:
+        if isinstance(field, Struct):
+            for child in field:
+                visit(child, lengths)
+        elif isinstance(field, List):
+            visit(field.lengths, lengths)
+            visit(field["values"], str(field.lengths()))
+        elif lengths:
+            counted_by[id(field)] = lengths
+
+    visit(record, None)
+    return [
+        Leaf(
+            unquote(path) or str(s()),
+            path,
+            str(s()),
+            s.dtype,
+            counted_by.get(id(s)),
+            s.metadata or Metadata(),
+        )
+        for path, s in zip(record.field_names(), record.all_scalars())
+    ]
+
+
+def flat_record(blobs: Iterable[str]) -> Struct:
+    """Untyped leaves named after their blobs, for a net that has no records."""
+
+    def escaped(name: str) -> str:
+        return "%6Cengths" if name == "lengths" else name.replace("%", "%25").replace(":", "%3A")
+
+    return Struct(*((escaped(blob), Scalar(blob=BlobReference(blob))) for blob in dict.fromkeys(blobs)))
+
+
+def in_order(leaves: Sequence[Leaf], batch: Batch) -> list[Array]:
+    """One array per leaf, from a list of them or from a dict by field or blob name."""
+    if isinstance(batch, Mapping):
+        return [_find(leaf, batch) for leaf in leaves]
+    if isinstance(batch, np.ndarray | str) or not isinstance(batch, Sequence):
+        raise ArgumentError(
+            f"Expected a list or dict with one array per input, not a {type(batch).__name__}. "
+            "For raw rows, use predict."
+        )
+    if len(batch) != len(leaves):
+        names = ", ".join(leaf.name for leaf in leaves)
+        raise DataError(f"The model takes {len(leaves)} arrays, not {len(batch)}: {names}.")
+    return list(batch)
+
+
+def _find(leaf: Leaf, batch: Mapping[Any, Array]) -> Array:
+    for name in leaf.aliases:
+        if name in batch:
+            return batch[name]
+    advice = did_you_mean(leaf.name, map(str, batch)) or " Give one array per input."
+    raise DataError(f"The input {leaf.name!r} is missing.{advice}")

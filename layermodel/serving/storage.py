@@ -1,0 +1,252 @@
+"""Folders of checksummed files under a JSON manifest, written beside their target and renamed into place."""
+
+import hashlib
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from layermodel import __version__
+from layermodel.errors import ArgumentError, FormatError, ModelError
+from layermodel.graph import Array
+from layermodel.serving.tensor_file import map_tensors, require_finite, write_tensors
+
+__all__ = ["FolderFormat", "PathLike", "StoredFolder", "replacing_file", "require_finite"]
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+MANIFEST, TENSORS = "manifest.json", "tensors.safetensors"
+_DESKTOP_LITTER = {".DS_Store", "Thumbs.db"}
+_TILE = (127, 511)  # 64-bit words; fits the L2 cache, and with odd sides a change to every word cannot cancel
+
+
+@dataclass(frozen=True)
+class StoredFolder:
+    """An opened folder."""
+
+    path: Path
+    contents: dict[str, Any]
+    tensors: dict[str, Array]
+    files: Mapping[str, Any]
+
+    def read_file(self, name: str) -> bytes:
+        if name not in self.files:
+            raise FormatError(f"{self.path / MANIFEST} does not list {name}.")
+        _check_file(self.path, name, self.files[name], contents=True)
+        return (self.path / name).read_bytes()
+
+
+@dataclass(frozen=True)
+class FolderFormat:
+    """One kind of stored folder, such as "model", and the newest version of it that this release knows."""
+
+    kind: str
+    version: int
+
+    def write(
+        self,
+        folder: PathLike,
+        contents: Mapping[str, Any],
+        tensors: Mapping[str, Array],
+        files: Mapping[str, bytes] | None = None,
+        check: Callable[[Path], object] | None = None,
+    ) -> None:
+        """Store the folder whole or not at all. `check` sees it before it takes the target's place."""
+        files = files or {}
+        for name in files:
+            if not _is_plain(name) or name in (MANIFEST, TENSORS):
+                raise ArgumentError(f"{name!r} cannot name a file of a {self.kind}. Use another plain name.")
+        try:
+            contents = json.loads(json.dumps(contents, allow_nan=False))
+        except (TypeError, ValueError) as error:
+            raise ArgumentError(f"What is stored with a {self.kind} must be JSON: {error}.") from None
+        target = self.check_destination(folder)
+        with _draft_beside(target) as draft:
+            write_tensors(draft / TENSORS, tensors)
+            for name, data in files.items():
+                (draft / name).write_bytes(data)
+            manifest = {
+                "format": f"layermodel {self.kind}",
+                "version": self.version,
+                "written_by": __version__,
+                "files": {name: _describe(draft / name) for name in (TENSORS, *files)},
+                "contents": contents,
+            }
+            (draft / MANIFEST).write_text(json.dumps(manifest | {"checksum": _digest(manifest)}, indent=1))
+            if check:
+                check(draft)
+            for path in (*draft.iterdir(), draft):
+                _flush(path)
+            _swap(draft, self.check_destination(target))
+
+    def read(self, folder: PathLike, verify: bool = True) -> StoredFolder:
+        """Open the folder. Without `verify`, the tensors' file is checked in size and layout only."""
+        path = _surviving(Path(folder))
+        manifest = self._manifest(path)
+        if manifest.pop("checksum", None) != _digest(manifest):
+            raise FormatError(f"{path / MANIFEST} was altered: it does not match its checksum.")
+        files, contents = manifest.get("files"), manifest.get("contents")
+        if not isinstance(files, dict) or not isinstance(contents, dict) or TENSORS not in files:
+            raise FormatError(f"{path / MANIFEST} does not list the {self.kind}'s files and contents.")
+        _check_file(path, TENSORS, files[TENSORS], contents=verify)
+        return StoredFolder(path, contents, map_tensors(path / TENSORS), files)
+
+    def exists(self, folder: PathLike) -> bool:
+        """Whether there is a manifest to read."""
+        return (_surviving(Path(folder)) / MANIFEST).is_file()
+
+    def check_destination(self, folder: PathLike) -> Path:
+        """Refuse a place where saving would fail or destroy other files, and return its real path."""
+        target = Path(folder).resolve()
+        advice = f"Save the {self.kind} to a new or empty folder."
+        parent = next((path for path in target.parents if path.exists()), target)
+        if not parent.is_dir() or not os.access(parent, os.W_OK | os.X_OK):
+            raise ModelError(f"{folder} cannot be made, as {parent} is no folder that you may write to.")
+        if not target.exists():
+            return target
+        if not target.is_dir():
+            raise ModelError(f"{folder} is a file. {advice}")
+        own = set(_DESKTOP_LITTER)
+        with suppress(FormatError):
+            own |= {MANIFEST, *self._manifest(target).get("files", ())}
+        foreign = sorted(path.name for path in target.iterdir() if path.name not in own or path.is_dir())
+        if foreign:
+            raise ModelError(
+                f"{folder} holds {', '.join(foreign[:5])}, which saving would delete as no part of an "
+                f"earlier {self.kind}. {advice}"
+            )
+        if target == Path.cwd() or os.path.ismount(target):
+            raise ModelError(f"{folder} is in use and cannot be replaced. Name a folder inside it.")
+        return target
+
+    def _manifest(self, folder: Path) -> dict[str, Any]:
+        if not folder.is_dir():
+            problem = "is a file, not a folder" if folder.exists() else "does not exist"
+            raise FormatError(f"{folder} {problem}. Name the folder of a saved {self.kind}.")
+        if not (folder / MANIFEST).exists():
+            raise FormatError(f"{folder} is no saved {self.kind}: it has no {MANIFEST}.")
+        path = _member(folder, MANIFEST)
+        try:
+            manifest = json.loads(path.read_bytes())
+        except (ValueError, RecursionError) as error:
+            raise FormatError(f"{path} is cut short or damaged: {error}.") from None
+        if not isinstance(manifest, dict) or manifest.get("format") != f"layermodel {self.kind}":
+            raise FormatError(f"{path} does not describe a layermodel {self.kind}.")
+        version = manifest.get("version")
+        if type(version) is not int or version < 1:
+            raise FormatError(f"{path} gives the format version {version!r}, which does not exist.")
+        if version > self.version:
+            raise FormatError(
+                f"{path} has format version {version}, which is newer than layermodel {__version__} can "
+                f"read (up to {self.version}). Upgrade layermodel."
+            )
+        return manifest
+
+
+@contextmanager
+def replacing_file(path: PathLike) -> Iterator[Path]:
+    """A path to write to. If the block succeeds, that file and any made next to it move into place."""
+    target = Path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise ModelError(f"{path} exists and is no ordinary file. Name the file to write.")
+    with _draft_beside(target) as draft:
+        yield draft / target.name
+        for file in sorted(draft.iterdir(), key=lambda file: file.name == target.name):
+            _flush(file)
+            file.replace(target.with_name(file.name))
+
+
+def checksum(path: Path) -> str:
+    """SHA-256 of each tile's row and column sums: ten times as fast as hashing a table's every byte."""
+    digest, tile = hashlib.sha256(), np.empty(_TILE, "<u8")
+    buffer = tile.reshape(-1).view(np.uint8)
+    with path.open("rb") as file:
+        while (size := file.readinto(buffer.data)) == len(buffer):
+            digest.update(np.concatenate([tile.sum(0), tile.sum(1)]).astype("<u8").tobytes())
+    digest.update(buffer[:size].tobytes())
+    return digest.hexdigest()
+
+
+def _describe(path: Path) -> dict[str, Any]:
+    return {"bytes": path.stat().st_size, "checksum": checksum(path)}
+
+
+def _digest(manifest: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(manifest, separators=(",", ":"), sort_keys=True).encode()).hexdigest()
+
+
+def _is_plain(name: str) -> bool:
+    return name not in ("", ".", "..") and not set(name) & set("/\\:\0")
+
+
+def _member(folder: Path, name: str) -> Path:
+    path = folder / name
+    if not _is_plain(name) or not path.resolve().is_relative_to(folder.resolve()):
+        raise FormatError(f"{path} points outside its folder. Copy the file itself there.")
+    if not path.is_file():
+        raise FormatError(f"{path} is missing. Copy the whole folder again.")
+    return path
+
+
+def _check_file(folder: Path, name: str, expected: Any, contents: bool) -> None:
+    path = _member(folder, name)
+    if not isinstance(expected, dict) or not isinstance(expected.get("bytes"), int):
+        raise FormatError(f"{folder / MANIFEST} does not give the size of {name}.")
+    if (size := path.stat().st_size) != expected["bytes"]:
+        cause = "is truncated" if size < expected["bytes"] else "was altered"
+        raise FormatError(f"{path} {cause}: it has {size} bytes, not {expected['bytes']}. Copy it again.")
+    if contents and checksum(path) != expected.get("checksum"):
+        raise FormatError(f"{path} was altered: it does not match its checksum. Copy it again.")
+
+
+@contextmanager
+def _draft_beside(target: Path) -> Iterator[Path]:
+    # Not `tempfile.mkdtemp`, whose folders other users cannot read.
+    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.draft")
+    draft.mkdir(parents=True)
+    try:
+        yield draft
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _previous(target: Path) -> Path:
+    return target.parent / f".{target.name}.previous"
+
+
+def _surviving(folder: Path) -> Path:
+    """A process that died between the two renames of `_swap` left the earlier folder under another name."""
+    previous = _previous(folder.resolve())
+    return previous if not folder.exists() and previous.is_dir() else folder
+
+
+def _swap(draft: Path, target: Path) -> None:
+    previous = _previous(target)
+    try:
+        if target.exists():
+            shutil.copymode(target, draft)
+            shutil.rmtree(previous, ignore_errors=True)
+            target.rename(previous)
+        draft.rename(target)
+    finally:
+        if not target.exists() and previous.exists():
+            previous.rename(target)
+    _flush(target.parent)
+    shutil.rmtree(previous, ignore_errors=True)
+
+
+def _flush(path: Path) -> None:
+    if os.name == "nt" and path.is_dir():  # Windows cannot open a folder
+        return
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
