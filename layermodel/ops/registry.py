@@ -2,7 +2,8 @@
 
 import inspect
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, TypeVar
 
@@ -19,6 +20,7 @@ _INERT_ARGUMENTS = frozenset({"broadcast", "cudnn_exhaustive_search", "is_test",
 OPERATORS: dict[str, "Operator"] = {}
 
 
+@dataclass
 class Operator:
     """An expansion's positional parameters are its inputs, and its keyword-only ones its arguments.
 
@@ -26,11 +28,12 @@ class Operator:
     a sequence of them, and the net may use fewer than it returns.
     """
 
-    def __init__(
-        self, name: str, function: Callable[..., Any], sparse: Names, without: Names | bool, cycle: int = 1
-    ) -> None:
-        self.name, self.function, self._sparse, self._without = name, function, sparse, without
-        self._cycle = cycle
+    name: str
+    function: Callable[..., Any]
+    sparse_gradient: Names
+    no_gradient: Names | bool
+    cycle: int
+    more_arguments: Collection[str]
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -45,16 +48,16 @@ class Operator:
     def argument_names(self) -> frozenset[str] | None:
         """None if any argument is accepted."""
         parameters = self.signature.parameters.values()
-        if any(p.kind is p.VAR_KEYWORD for p in parameters):
+        if any(p.kind is p.VAR_KEYWORD for p in parameters) and not self.more_arguments:
             return None
-        return frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
+        return frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY).union(self.more_arguments)
 
     def gradient_kinds(self, num_inputs: int, arguments: Mapping[str, Any]) -> list[GradientKind]:
-        if self._without is True or not self.input_names:
+        if self.no_gradient is True or not self.input_names:
             return [None] * num_inputs
-        sparse, without = _names(self._sparse, arguments), _names(self._without or (), arguments)
-        repeated = self.input_names[-1:] if self._cycle == 1 else self.input_names[: self._cycle]
-        fixed = self.input_names if self._cycle == 1 else []
+        sparse, without = _names(self.sparse_gradient, arguments), _names(self.no_gradient or (), arguments)
+        repeated = self.input_names[-1:] if self.cycle == 1 else self.input_names[: self.cycle]
+        fixed = self.input_names if self.cycle == 1 else []
         names = itertools.islice(itertools.chain(fixed, itertools.cycle(repeated)), num_inputs)
         return [None if name in without else "sparse" if name in sparse else "dense" for name in names]
 
@@ -87,13 +90,19 @@ class Operator:
 
 
 def operator(
-    name: str | None = None, *, sparse_gradient: Names = (), no_gradient: Names | bool = (), cycle: int = 1
+    name: str | None = None,
+    *,
+    sparse_gradient: Names = (),
+    no_gradient: Names | bool = (),
+    cycle: int = 1,
+    more_arguments: Collection[str] = (),
 ) -> Callable[[_F], _F]:
     """Register an expansion, by default under its function's name.
 
     An input's gradient is dense unless `sparse_gradient` or `no_gradient` names it. Either may be a
     function of the operator's arguments; `no_gradient=True` covers all inputs. With `cycle=2` the
-    inputs come in pairs, and each pair is treated like the first.
+    inputs come in pairs, and each pair is treated like the first. `more_arguments` lists what the
+    expansion's `**arguments` may hold.
     """
 
     def register(function: _F) -> _F:
@@ -104,7 +113,7 @@ def operator(
             raise ModelError(
                 f"{earlier.function.__module__} already defines the operator {key!r}. Rename yours."
             )
-        OPERATORS[key] = Operator(key, function, sparse_gradient, no_gradient, cycle)
+        OPERATORS[key] = Operator(key, function, sparse_gradient, no_gradient, cycle, more_arguments)
         return function
 
     return register

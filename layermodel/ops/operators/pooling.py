@@ -8,6 +8,7 @@ from layermodel import ops
 from layermodel.graph import Size, sizes
 from layermodel.ops import Value, operator
 from layermodel.ops.operands import expect_vector
+from layermodel.ops.searching import count_ids, shifted
 
 Pool = Callable[[Value, Value], Value]
 
@@ -45,10 +46,6 @@ def _segment_count(segment_ids: Value, given: int | None = None) -> Size:
     return ops.repeat(ops.constant([True]), count).shape[0]
 
 
-def _segment_lengths(segment_ids: Value, count: Size) -> Value:
-    return ops.scatter_add(ops.full(segment_ids.shape, 1, np.int32), segment_ids, count)
-
-
 def _pooling(kind: str, pool: Pool, what: str) -> None:
     def by_lengths(data: Value, lengths: Value) -> Value:
         return pool(data, lengths)
@@ -58,9 +55,8 @@ def _pooling(kind: str, pool: Pool, what: str) -> None:
 
     def by_sorted_ids(data: Value, segment_ids: Value) -> Value:
         count = _segment_count(segment_ids)
-        previous = ops.gather(segment_ids, ops.maximum(ops.arange(segment_ids.size) - 1, 0))
-        ops.require(segment_ids >= previous, segment_ids, "Sort the segment ids upwards.")
-        return pool(data, _segment_lengths(segment_ids, count))
+        ops.require(segment_ids >= shifted(segment_ids), segment_ids, "Sort the segment ids upwards.")
+        return pool(data, count_ids(segment_ids, count))
 
     by_lengths.__doc__ = f"The {what} of each row's items: [items, ...] -> [batch, ...]."
     of_table.__doc__ = f"The {what} of each example's rows of the table: [ids] -> [batch, ...]."
@@ -106,5 +102,5 @@ def UnsortedSegmentSum(data: Value, segment_ids: Value, *, num_segments: int | N
 def UnsortedSegmentMean(data: Value, segment_ids: Value, *, num_segments: int | None = None) -> Value:
     """The mean of the items of each segment, up to the largest id or `num_segments`."""
     sums = UnsortedSegmentSum(data, segment_ids, num_segments=num_segments)
-    counts = ops.cast(_segment_lengths(segment_ids, sums.shape[0]), data.dtype)
+    counts = ops.cast(count_ids(segment_ids, sums.shape[0]), data.dtype)
     return sums / ops.align_left(ops.maximum(counts, 1), data.ndim)
