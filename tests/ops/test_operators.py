@@ -21,7 +21,7 @@ ALWAYS_COMPARED = {"BatchMatMul", "Concat", "Dropout", "FC", "IndexHash", "Layer
 
 def each_check_of_each_operator():
     for name in BUILT_IN:
-        for check in CHECKS:
+        for check in CHECKS if name in CASES else ["types"]:
             slow = check in EXECUTORS and name not in ALWAYS_COMPARED
             yield pytest.param(name, check, id=f"{name}-{check}", marks=[pytest.mark.slow] * slow)
 

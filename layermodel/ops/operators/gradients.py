@@ -13,15 +13,6 @@ def GradientSeed(loss: Value) -> Value:
 
 
 @operator(no_gradient=True)
-def SumGradients(like: Value, *parts: Value, num_dense: int) -> Value:
-    """The dense sum of gradients of `like`: first the dense ones, then pairs of ids and rows."""
-    sparse = parts[num_dense:]
-    scattered = [ops.scatter_add(rows, ids, like.shape[0]) for ids, rows in zip(sparse[::2], sparse[1::2])]
-    first, *rest = *parts[:num_dense], *scattered
-    return sum(rest, first)
-
-
-@operator(no_gradient=True)
 def JoinGradientSlices(*parts: Value) -> Rows:
     """Several sparse gradients of one table, given as pairs of ids and rows, as one."""
     ids = parts[::2]
