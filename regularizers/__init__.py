@@ -9,6 +9,7 @@ from layermodel.regularizers.constraints import (
     SparseL2Norm,
     SparseLpNorm,
 )
+from layermodel.regularizers.context import RegularizerContext, UseRegularizer
 from layermodel.regularizers.penalties import (
     ElasticNet,
     ElasticNetL1NormTrimmed,
@@ -36,7 +37,9 @@ __all__ = [
     "MaxNorm",
     "RegularizationBy",
     "Regularizer",
+    "RegularizerContext",
     "SparseL1Norm",
     "SparseL2Norm",
     "SparseLpNorm",
+    "UseRegularizer",
 ]

@@ -194,7 +194,9 @@ class Optimizer(Rule, metaclass=_TakesPolicyKeywords):
         base_rate = getattr(self, self._rate_name())
         if base_rate == 0:
             return
-        slots = self._declared_state(notes_on(param_init_net).type_of(param), isinstance(grad, GradientSlice))
+        slots = self._declared_state(
+            str(param), notes_on(param_init_net).type_of(param), isinstance(grad, GradientSlice)
+        )
         blobs = [BlobReference(f"{param}_{name}") for name in slots]
         for blob, slot in zip(blobs, slots.values()):
             dtype, extra = data_type_for_dtype(slot.stored.dtype), slot.extra_shape or None
@@ -222,14 +224,14 @@ class Optimizer(Rule, metaclass=_TakesPolicyKeywords):
         average = str(getattr(self, "sparse_dedup_aggregator", None)).lower() == "mean"
         return apply_update(rule, parameter, grad, rate, step, blobs, average)
 
-    def _declared_state(self, type: Type | None, sparse: bool) -> dict[str, Slot]:
+    def _declared_state(self, name: str, type: Type | None, sparse: bool) -> dict[str, Slot]:
         """Run the rule on placeholders. A parameter that the init net does not create counts as a matrix."""
         type = type or Type(np.float32, [sizes.unknown("rows"), sizes.unknown("columns")])
         with Graph().building():
             count = sizes.unknown("ids")
             rows = Rows(Value(Type(np.int64, [count])), Value(Type(type.dtype, [count, *type.shape[1:]])))
             rate, step = Value(Type(np.float32, ())), Value(Type(np.int64, [1]))
-            state = self._apply(Value(type), rows if sparse else Value(type), rate, step, None)[1]
+            state = self._apply(Value(type, name=name), rows if sparse else Value(type), rate, step, None)[1]
             state.results()
         return state.slots
 

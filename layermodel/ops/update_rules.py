@@ -206,6 +206,8 @@ def ftrl(
     lambda2: float = 0.001,
     grouped: bool = False,
 ) -> Value:
+    if grouped:
+        state.require_dense("GFtrl")
     pair = state.per_element("gftrl_nz" if grouped else "ftrl_nz", extra_shape=[2])
     squares, z = (ops.reshape(half, weight.shape) for half in ops.split(pair.value, [1, 1], -1))
     total = squares + grad * grad

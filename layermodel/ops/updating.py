@@ -55,6 +55,14 @@ class State:
         """Whether the rule sees only some rows of the parameter."""
         return self._ids is not None
 
+    def require_dense(self, rule: str) -> None:
+        """Refuse a table, for a rule that needs the gradient of every row."""
+        if self.is_sparse:
+            raise ModelError(
+                f"{rule} works on whole parameters, but {self._parameter.name!r} is a table with a sparse "
+                "gradient. Give that layer another optimizer, such as AdagradOptimizer or FtrlOptimizer."
+            )
+
     def per_element(
         self, name: str, initial: float = 0, dtype: DTypeLike | None = None, extra_shape: Iterable[int] = ()
     ) -> Slot:

@@ -187,7 +187,7 @@ def cosine(
     t_mult: float = 1,
     lr_shrink: float = 0.99,
 ) -> Value:
-    """Half a cosine from max_lr to min_lr, repeated. Cycle i lasts period t_mult^i, times lr_shrink^i high."""
+    """Half cosines from max_lr to min_lr. Number i lasts period t_mult^i and is scaled by lr_shrink^i."""
     _positive(period=period)
     if t_mult < 1:
         raise ModelError(
