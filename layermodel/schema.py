@@ -95,8 +95,10 @@ def FetchRecord(
 def ConstRecord(net: Net, array_record: F) -> F:
     """A record of new blobs, which the net fills with the given record's arrays."""
     record = NewRecord(net, array_record)
+    if any(isinstance(array, BlobReference) for array in array_record.field_blobs()):
+        raise ArgumentError("The record holds blob references where arrays are needed. Use from_blob_list.")
     for blob, array in zip(record.field_blobs(), array_record.field_blobs()):
-        net.Const(array, blob)
+        net.Const(array, blob, array.dtype)
     return record
 
 
@@ -106,7 +108,8 @@ def InitEmptyRecord(net: Net, schema_or_record: F, enforce_types: bool = False) 
     for blob, dtype in zip(_blob_references(record), record.field_types()):
         if dtype == np.void and enforce_types:
             raise ArgumentError(f"The field of blob {str(blob)!r} has no type. Give its Scalar one.")
-        net.Const(np.empty(0, np.float32 if dtype == np.void else dtype), blob)
+        empty = np.empty(0, np.float32 if dtype == np.void else dtype)
+        net.Const(empty, blob, empty.dtype)
     return record
 
 

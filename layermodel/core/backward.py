@@ -1,11 +1,12 @@
 """The backward pass: one generic `<Op>Gradient` per operator, which the tracer derives."""
 
+import itertools
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
 
 from layermodel.core.blobs import BlobReference, GradientSlice
-from layermodel.core.wire import Message, OperatorDef, arguments_of, make_argument
+from layermodel.core.wire import Message, OperatorDef, arguments_of, input_names, make_argument
 from layermodel.ops import get_operator
 
 Gradient = BlobReference | GradientSlice
@@ -46,109 +47,119 @@ class GradientCall:
 
 @dataclass
 class _Part:
-    """One use's share of a gradient: outputs of an operator, which can still be renamed, or given blobs."""
+    """One use's share of a gradient. It is named, unless given, once all the shares are known."""
 
     op: Message
-    position: int
-    blobs: list[str]
-
-    @property
-    def is_sparse(self) -> bool:
-        return len(self.blobs) == 2
+    is_sparse: bool = False
+    input_position: int = 0
+    blobs: list[str] = field(default_factory=list)
 
 
 class _Backward:
-    def __init__(self) -> None:
-        self.ops: list[Message] = []
-        self.parts: dict[str, list[_Part]] = {}
-        self.gradients: dict[str, list[str]] = {}
+    def __init__(self, taken: Collection[str], state: Collection[str]) -> None:
+        self._taken, self._state = taken, state
+        self._ops: list[tuple[Message, list[_Part]]] = []
+        self._parts: dict[str, list[_Part]] = {}
+        self._gradients: dict[str, list[str]] = {}
 
-    def emit(self, like: Message, op_type: str, inputs: Iterable[str], **arguments: object) -> Message:
-        op = OperatorDef(
-            type=op_type, input=inputs, name=like.name, debug_info=like.debug_info, is_gradient_op=True
-        )
-        if like.HasField("device_option"):
-            op.device_option.CopyFrom(like.device_option)
-        op.arg.extend(make_argument(name, value) for name, value in arguments.items() if value is not None)
-        self.ops.append(op)
-        return op
-
-    def add_part(self, op: Message, blob: str, sparse: bool) -> None:
-        parts = self.parts.setdefault(blob, [])
-        parts.append(_Part(op, len(op.output), _names(f"{blob}_grad_part_{len(parts)}", sparse)))
-        op.output.extend(parts[-1].blobs)
-
-    def total(self, blob: str, may_be_sparse: bool) -> list[str]:
-        """Add up the parts, once all of the blob's readers have given theirs."""
-        parts = self.parts.pop(blob)
-        sparse = may_be_sparse and all(part.is_sparse for part in parts)
-        names, first = _names(f"{blob}_grad", sparse), parts[0]
-        if len(parts) == 1 and first.is_sparse == sparse:
-            if first.op is None:
-                names = first.blobs
-            else:
-                first.op.output[first.position : first.position + len(names)] = names
+    def seed(self, blob: str, gradient: str | None, producer: Message) -> None:
+        if gradient is None:
+            op = _gradient_op(producer, "GradientSeed", [blob])
+            self._parts[blob] = [_Part(op)]
+            self._ops.append((op, self._parts[blob].copy()))
         else:
-            like = parts[-1].op or OperatorDef()
-            blobs = [name for part in sorted(parts, key=lambda part: part.is_sparse) for name in part.blobs]
-            if sparse:
-                op = self.emit(like, "JoinGradientSlices", blobs)
-            else:
-                op = self.emit(
-                    like, "SumGradients", [blob, *blobs], num_dense=sum(not p.is_sparse for p in parts)
-                )
-            op.output.extend(names)
-        self.gradients[blob] = names
-        return names
+            self._parts[blob] = [_Part(None, blobs=[gradient])]
 
     def visit(self, op: Message, later_twins: int) -> None:
-        reached = [i for i, blob in enumerate(op.output) if blob in self.parts]
+        reached = [i for i, blob in enumerate(op.output) if blob in self._parts]
         if not reached:
             return
         kinds = get_operator(op.type).gradient_kinds(len(op.input), arguments_of(op))
         wanted = [i for i, kind in enumerate(kinds) if kind]
-        # An operator without gradients that rewrites a table in place leaves that table's gradient sparse.
-        output_gradients = [self.total(op.output[i], may_be_sparse=not wanted)[0] for i in reached]
-        if wanted:
-            gradient_op = self.emit(
-                op,
-                f"{op.type}Gradient",
-                [*op.input, *op.output, *output_gradients],
-                forward_inputs=len(op.input),
-                of_outputs=reached,
-                of_inputs=wanted,
-                sparse=[i for i in wanted if kinds[i] == "sparse"] or None,
-                later_twins=later_twins or None,
-            )
-            for i in wanted:
-                self.add_part(gradient_op, op.input[i], kinds[i] == "sparse")
+        if op.type == "StopGradient" or not wanted:
+            for i in reached:
+                self._end_at(op, op.output[i])
+            return
+        output_gradients = [self._total(op.output[i], may_be_sparse=False)[0] for i in reached]
+        gradient_op = _gradient_op(
+            op,
+            f"{op.type}Gradient",
+            [*op.input, *op.output, *output_gradients],
+            forward_inputs=len(op.input),
+            of_outputs=reached,
+            of_inputs=wanted,
+            later_twins=later_twins or None,
+        )
+        parts = [_Part(gradient_op, kinds[i] == "sparse", i) for i in wanted]
+        self._ops.append((gradient_op, parts))
+        for part in parts:
+            self._parts.setdefault(op.input[part.input_position], []).append(part)
+
+    def finish(self) -> tuple[list[Message], dict[str, list[str]]]:
+        for blob in list(self._parts):
+            self._total(blob, may_be_sparse=True)
+        for op, parts in self._ops:
+            op.output.extend(name for part in parts for name in part.blobs)
+            if sparse := [part.input_position for part in parts if part.is_sparse]:
+                op.arg.append(make_argument("sparse", sparse))
+        return [op for op, _ in self._ops], self._gradients
+
+    def _end_at(self, op: Message, blob: str) -> None:
+        """The gradient does not pass through the operator that wrote the blob."""
+        rewrites_state = blob in self._state and blob in op.input
+        if rewrites_state and op.type != "StopGradient":
+            return  # such as a reset of table rows: the uses before and after it all train the table
+        self._total(blob, may_be_sparse=True)
+        if rewrites_state:
+            del self._gradients[blob]
+
+    def _total(self, blob: str, may_be_sparse: bool) -> list[str]:
+        """Add up the parts, once all of the blob's readers have given theirs."""
+        parts = self._parts.pop(blob)
+        sparse = may_be_sparse and all(part.is_sparse for part in parts)
+        names = self._names(f"{blob}_grad", sparse)
+        for position, part in enumerate(parts):
+            part.is_sparse = sparse
+            own = names if len(parts) == 1 else self._names(f"{blob}_grad_part_{position}", sparse)
+            part.blobs = part.blobs or own
+        if len(parts) > 1:
+            blobs = [name for part in parts for name in part.blobs]
+            op = _gradient_op(parts[-1].op, "JoinGradientSlices" if sparse else "Sum", blobs)
+            op.output.extend(names)
+            self._ops.append((op, []))
+        self._gradients[blob] = names if len(parts) > 1 else parts[0].blobs
+        return self._gradients[blob]
+
+    def _names(self, base: str, sparse: bool) -> list[str]:
+        stems = itertools.chain([base], (f"{base}_auto_{number}" for number in itertools.count()))
+        options = ([f"{stem}_indices", f"{stem}_values"] if sparse else [stem] for stem in stems)
+        return next(names for names in options if not any(name in self._taken for name in names))
 
 
 def backward_pass(
-    ops: Sequence[Message], seeds: Mapping[str, str | None]
-) -> tuple[list[Message], dict[BlobReference, Gradient]]:
-    """The gradient operators, and each blob's gradient. A seed of None stands for ones."""
-    backward = _Backward()
-    producers = {blob: op for op in ops for blob in op.output}
+    net: Message, seeds: Mapping[str, str | None]
+) -> tuple[list[Message], dict[str, list[str]]]:
+    """The gradient operators, and each blob's gradient: one blob, or ids and rows.
+
+    A seed of None stands for ones. No blob of the net and no seed is overwritten.
+    """
+    producers = {blob: op for op in net.op for blob in op.output}
+    state = set(input_names(net))
+    backward = _Backward({*producers, *state, *net.external_input, *filter(None, seeds.values())}, state)
     for blob, seed in seeds.items():
-        if seed is None:
-            backward.add_part(
-                backward.emit(producers.get(blob, OperatorDef()), "GradientSeed", [blob]), blob, False
-            )
-        else:
-            backward.parts[blob] = [_Part(None, 0, [seed])]
+        backward.seed(blob, seed, producers.get(blob, OperatorDef()))
     seen: Counter[ForwardKey] = Counter()
-    for op in reversed(ops):
+    for op in reversed(net.op):
         backward.visit(op, seen[forward_key(op)])
         seen[forward_key(op)] += 1
-    for blob in list(backward.parts):
-        backward.total(blob, may_be_sparse=True)
-    gradients: dict[BlobReference, Gradient] = {}
-    for blob, names in backward.gradients.items():
-        blobs = [BlobReference(name) for name in names]
-        gradients[BlobReference(blob)] = GradientSlice(*blobs) if len(blobs) == 2 else blobs[0]
-    return backward.ops, gradients
+    return backward.finish()
 
 
-def _names(base: str, sparse: bool) -> list[str]:
-    return [f"{base}_indices", f"{base}_values"] if sparse else [base]
+def _gradient_op(like: Message, op_type: str, inputs: Iterable[str], **arguments: object) -> Message:
+    op = OperatorDef(
+        type=op_type, input=inputs, name=like.name, debug_info=like.debug_info, is_gradient_op=True
+    )
+    if like.HasField("device_option"):
+        op.device_option.CopyFrom(like.device_option)
+    op.arg.extend(make_argument(name, value) for name, value in arguments.items() if value is not None)
+    return op

@@ -74,10 +74,12 @@ def blob_list(blobs: Any) -> list[BlobReference]:
     """One blob, a list of them or a record, as references. Plain strings get the current name scope."""
     if isinstance(blobs, BlobReference):
         return [blobs]
+    if blobs is None:
+        return []
     if isinstance(blobs, str):
         return [ScopedBlobReference(blobs)]
     if hasattr(type(blobs), "field_blobs"):
         blobs = blobs.field_blobs()
-    if not isinstance(blobs, list | tuple):
-        raise ArgumentError(f"Blobs are given as names or references, not as {blobs!r}.")
+    if not isinstance(blobs, list | tuple) or any(item is None for item in blobs):
+        raise ArgumentError(f"Blobs are given as names or references, not as {blobs!r:.200}.")
     return [blob for item in blobs for blob in blob_list(item)]

@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from layermodel.core.backward import Gradient, backward_pass
 from layermodel.core.blobs import Blob, BlobReference, GradientSlice, blob_list
+from layermodel.core.fields import Field, Struct
 from layermodel.core.operator_defs import CreateOperator
+from layermodel.core.pictures import Picture, Step, draw_steps
+from layermodel.core.printing import net_text
 from layermodel.core.scope import ScopedName
 from layermodel.core.wire import Message, NetDef, arguments_of, array_to_tensor, set_argument
 from layermodel.errors import ArgumentError, ModelError, did_you_mean
 from layermodel.ops import OPERATORS
-
-if TYPE_CHECKING:
-    from layermodel.core.fields import Field
+from layermodel.ops.operators.python import register_functions
 
 _net_names: set[str] = set()
 _name_counts: Counter[str] = Counter()
@@ -47,6 +48,7 @@ class Net:
         self._input_record: Field | None = None
         self._output_record: Field | None = None
         self._defined: set[str] | None = None  # None after the proto has been handed out for editing
+        self._counts = (0, 0)  # of the operators and external inputs that `_defined` covers
         self._reserved: set[str] = set()
         self._suffixes: Counter[str] = Counter()
 
@@ -86,7 +88,6 @@ class Net:
         for name in map(str, blobs):
             if not self.BlobIsDefined(name):
                 self._proto.external_input.append(name)
-                self._defined_blobs().add(name)
         return _one_or_many([BlobReference(blob, self) for blob in blobs])
 
     def AddExternalOutput(self, *blobs: Blob) -> None:
@@ -113,7 +114,7 @@ class Net:
         if not record.has_blobs():
             record = record.clone_schema()
             for path, scalar in zip(record.field_names(), record.all_scalars()):
-                scalar.set_value(self.NextScopedBlob(path or "unnamed_scalar"), unsafe=True)
+                scalar.set_value(self.NextScopedBlob(path or "unnamed_scalar"))
         self.AddExternalInput(*record.field_blobs())
         self._input_record = record
         return record
@@ -123,8 +124,6 @@ class Net:
         self._output_record = record
 
     def AppendOutputRecordField(self, name: str, record: Field) -> None:
-        from layermodel.core.fields import Struct
-
         added = Struct((name, record))
         self.set_output_record(added if self._output_record is None else self.output_record() + added)
 
@@ -132,19 +131,45 @@ class Net:
         """Append a copy of an OperatorDef. Inputs that nothing has written become external inputs."""
         self.AddExternalInput(*op.input)
         self._proto.op.append(op)
-        self._defined_blobs().update(op.output)
         return _one_or_many([BlobReference(name, self) for name in op.output])
 
     def Const(self, array: ArrayLike, blob_out: Blob | None = None, dtype: DTypeLike | None = None) -> Any:
-        """A blob that the net fills with the array."""
-        return self.TensorFill([], blob_out, value=array_to_tensor(np.asarray(array, dtype)))
+        """A blob that the net fills with the array. float64 becomes float32, unless `dtype` asks for it."""
+        values = np.asarray(array, dtype)
+        if dtype is None and values.dtype == np.float64:
+            values = values.astype(np.float32)
+        return self.TensorFill([], blob_out, value=array_to_tensor(values))
+
+    def Python(
+        self,
+        f: Callable[..., object],
+        grad_f: Callable[..., object] | None = None,
+        *,
+        output_types: Sequence[tuple[DTypeLike, Sequence[int | None]]] | None = None,
+    ) -> Callable[..., Any]:
+        """An operator that calls `f(inputs, outputs)`. Add it with `net.Python(f)(inputs, outputs)`.
+
+        `f` reads `inputs[i].data` and calls `outputs[i].feed(array)`. `grad_f` gets the inputs, the outputs
+        and their gradients, and gives the inputs' gradients. Without `output_types`, such as
+        `[(np.float32, [None, 4])]`, outputs must keep the types of the first call, row counts apart.
+        """
+
+        def add(inputs: Any = (), outputs: Any = None, **arguments: Any) -> Any:
+            inputs, outputs = blob_list(inputs), self._outputs("Python", outputs)
+            token = register_functions(f, grad_f, output_types, [*map(str, inputs)], [*map(str, outputs)])
+            return self._call_operator("Python", inputs, outputs, token=token, **arguments)
+
+        return add
 
     def AppendNet(self, net: Net) -> Net:
+        """Append copies of another net's operators, and take on its inputs, outputs and losses."""
         for op in list(net._proto.op):
             self.add_operator(op)
         self.AddExternalInput(*net._proto.external_input)
         self.AddExternalOutput(*net._proto.external_output)
         self._add_losses(net.losses())
+        if counter := arguments_of(net._proto).get("random_step"):
+            self.count_random_steps_in(arguments_of(self._proto).get("random_step", counter))
         return self
 
     def Clone(self, name: str, blob_remap: Mapping[Any, Blob] | None = None) -> Net:
@@ -158,9 +183,11 @@ class Net:
             blobs[:] = [new.get(blob, blob) for blob in blobs]
         if self.losses():
             set_argument(proto, "losses", [new.get(blob, blob) for blob in self.losses()])
+        if counter := arguments_of(proto).get("random_step"):
+            set_argument(proto, "random_step", new.get(counter, counter))
         clone = Net(proto)
-        clone._input_record = _renamed(self._input_record, new)
-        clone._output_record = _renamed(self._output_record, new)
+        clone._input_record = _renamed(self._input_record, new, clone)
+        clone._output_record = _renamed(self._output_record, new, clone)
         return clone
 
     def set_rand_seed(self, seed: int = 100, sequence_seed: bool = True) -> None:
@@ -177,15 +204,27 @@ class Net:
         """The blobs that gradients were taken of. They stay fetchable, and are checked to be finite."""
         return list(arguments_of(self._proto).get("losses", []))
 
-    def AddGradientOperators(self, ys: Iterable[Blob] | Mapping[Any, Blob | None]) -> dict[Any, Gradient]:
+    def AddGradientOperators(
+        self, ys: Blob | Field | Iterable[Blob] | Mapping[Any, Blob | None]
+    ) -> dict[Any, Gradient]:
         """Append the backward pass of the sum of `ys`, or of a dict from blob to its seed gradient."""
-        given = ys if isinstance(ys, Mapping) else dict.fromkeys([ys] if isinstance(ys, Blob) else ys)
+        listed = ys.field_blobs() if isinstance(ys, Field) else [ys] if isinstance(ys, Blob) else ys
+        given = listed if isinstance(listed, Mapping) else dict.fromkeys(listed)
+        for y, seed in given.items():
+            if not isinstance(seed, Blob | None):
+                raise ArgumentError(
+                    f"The seed gradient of {str(y)!r} is {seed!r:.200}. Use one blob or None."
+                )
         seeds = {str(self.GetBlobRef(y)): None if seed is None else str(seed) for y, seed in given.items()}
-        ops, gradients = backward_pass(list(self._proto.op), seeds)
+        ops, gradients = backward_pass(self._proto, seeds)
         for op in ops:
             self.add_operator(op)
         self._add_losses(seeds)
-        return gradients
+        found = {
+            BlobReference(blob, self): [BlobReference(name, self) for name in names]
+            for blob, names in gradients.items()
+        }
+        return {blob: GradientSlice(*parts) if len(parts) == 2 else parts[0] for blob, parts in found.items()}
 
     def DeduplicateGradientSlices(self, g: GradientSlice, aggregator: str = "sum") -> GradientSlice:
         """The gradient with each id once, and the sum or mean of its rows."""
@@ -196,30 +235,50 @@ class Net:
             *self.MergeGradientSlices(list(g), outputs, average=aggregator.lower() == "mean")
         )
 
+    def picture(self) -> Picture:
+        """A drawing of the operators and blobs."""
+        return draw_steps(Step([op.type], op.input, op.output) for op in self._proto.op)
+
+    def _repr_svg_(self) -> str | None:
+        return self.picture().svg_if_cheap()
+
+    def __str__(self) -> str:
+        return net_text(self._proto)
+
+    def __repr__(self) -> str:
+        return f"<Net {self.Name()!r} of {len(self._proto.op)} operators>"
+
     def __getattr__(self, op_type: str) -> Callable[..., Any]:
         if op_type not in OPERATORS:
-            raise AttributeError(f"There is no operator {op_type!r}.{did_you_mean(op_type, OPERATORS)}")
+            advice = "" if op_type.startswith("_") else did_you_mean(op_type, dir(self))
+            raise AttributeError(f"There is no operator {op_type!r}.{advice}")
         return partial(self._call_operator, op_type)
 
     def __dir__(self) -> list[str]:
         return sorted({*super().__dir__(), *OPERATORS})
 
     def _call_operator(self, op_type: str, /, inputs: Any = (), outputs: Any = None, **arguments: Any) -> Any:
+        outputs = self._outputs(op_type, outputs)
+        return self.add_operator(CreateOperator(op_type, inputs, outputs, **arguments))
+
+    def _outputs(self, op_type: str, outputs: Any) -> list[BlobReference]:
         if outputs is None or isinstance(outputs, int):
             prefix = ScopedName(f"{self.Name()}/{op_type}")
-            outputs = [self.NextBlob(prefix) for _ in range(1 if outputs is None else outputs)]
-        return self.add_operator(CreateOperator(op_type, blob_list(inputs), outputs, **arguments))
+            return [self.NextBlob(prefix) for _ in range(1 if outputs is None else outputs)]
+        return blob_list(outputs)
 
     def _add_losses(self, blobs: Iterable[str]) -> None:
         if losses := list(dict.fromkeys([*self.losses(), *blobs])):
             set_argument(self._proto, "losses", losses)
 
     def _defined_blobs(self) -> set[str]:
-        if self._defined is None:
-            self._defined = {
-                *self._proto.external_input,
-                *(blob for op in self._proto.op for blob in op.output),
-            }
+        ops, inputs = self._proto.op, self._proto.external_input
+        counts = len(ops), len(inputs)
+        if self._defined is None or counts[0] < self._counts[0] or counts[1] < self._counts[1]:
+            self._defined, self._counts = set(), (0, 0)
+        if counts != self._counts:
+            self._defined.update(inputs[self._counts[1] :], *(op.output for op in ops[self._counts[0] :]))
+            self._counts = counts
         return self._defined
 
 
@@ -227,10 +286,10 @@ def _one_or_many(blobs: list[BlobReference]) -> Any:
     return blobs[0] if len(blobs) == 1 else tuple(blobs) or None
 
 
-def _renamed(record: Field | None, new: Mapping[str, str]) -> Field | None:
+def _renamed(record: Field | None, new: Mapping[str, str], net: Net) -> Field | None:
     if record is None:
         return None
     record = record.clone()
     for scalar in record.all_scalars():
-        scalar.set_value(BlobReference(new.get(str(scalar()), str(scalar()))), unsafe=True)
+        scalar.set_value(BlobReference(new.get(str(scalar()), str(scalar())), net))
     return record

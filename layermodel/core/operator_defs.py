@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from layermodel.core.blobs import BlobReference, blob_list
+from layermodel.core.blobs import blob_list
 from layermodel.core.scope import CurrentDeviceScope
 from layermodel.core.wire import Message, OperatorDef, make_argument
 from layermodel.ops import OPERATORS
@@ -57,7 +57,7 @@ def CreateOperator(
         name=name or layer,
         input=map(str, blob_list(inputs)),
         output=map(str, blob_list(outputs)),
-        control_input=map(str, blob_list(control_input or [])),
+        control_input=map(str, blob_list(control_input)),
         device_option=CurrentDeviceScope() if device_option is None else device_option,
         engine=engine or None,
         debug_info=source,
@@ -68,5 +68,5 @@ def CreateOperator(
     given = {key: value for key, value in arguments.items() if value is not None}
     if operator_type in OPERATORS:
         OPERATORS[operator_type].check_arguments(given)
-    op.arg.extend(make_argument(k, str(v) if isinstance(v, BlobReference) else v) for k, v in given.items())
+    op.arg.extend(make_argument(key, value) for key, value in given.items())
     return op

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from layermodel.core.wire import CUDA, DeviceOptionProto, Message
+from layermodel.core.wire import CPU, CUDA, DeviceOptionProto, Message
 from layermodel.errors import ArgumentError
 
 _name_scope: ContextVar[str] = ContextVar("name_scope", default="")
@@ -32,13 +32,14 @@ def ScopedName(name: str) -> str:
 
 
 def DeviceOption(
-    device_type: int,
+    device_type: int = CPU,
     device_id: int = 0,
     random_seed: int | None = None,
     node_name: str | None = None,
     numa_node_id: int | None = None,
     extra_info: Iterable[str] | None = None,
 ) -> Message:
+    """Where an operator runs, such as `DeviceOption(core.CUDA, 1)`."""
     return DeviceOptionProto(
         device_type=device_type,
         device_id=device_id,

@@ -1,8 +1,9 @@
 """From a net to a dataflow graph: each operator is expanded into primitives, and each gradient derived."""
 
 import hashlib
-import itertools
+import re
 import secrets
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from layermodel import ops
 from layermodel.core.backward import ForwardKey, GradientCall, forward_key
 from layermodel.core.scope import device_name
 from layermodel.core.wire import Message, arguments_of
+from layermodel.core.wire import input_names as input_names
 from layermodel.errors import LayerModelError, ModelError
 from layermodel.graph import Array, Graph, Node, Origin, Type, Value
 from layermodel.ops.autodiff import densify, differentiate
@@ -52,6 +54,7 @@ class Tracer:
         self._net_device = net.device_option if net else None
         self.random_step = (arguments_of(net).get("random_step") if net else None) or PRIVATE_RANDOM_STEP
         self.draws_random_numbers = False
+        self._draws: Counter[tuple[str, ...]] = Counter()
 
     def blob(self, name: str) -> Value:
         if name not in self.blobs:
@@ -84,8 +87,8 @@ class Tracer:
         key = forward_key(op)
         if key in self._differentiated:  # one value passed twice still needs two gradients
             inputs = [ops.identity(value) for value in inputs]
-        start, draws = len(self.graph.nodes), itertools.count()
-        with keys_from(lambda: self._random_key(op, next(draws))):
+        start = len(self.graph.nodes)
+        with keys_from(lambda: self._random_key(op)):
             outputs = ops.get_operator(op.type).expand(inputs, arguments_of(op), len(op.output))
         if key in self._differentiated:
             self._expansions.setdefault(key, []).append(_Expansion(inputs, outputs, self.graph.nodes[start:]))
@@ -115,34 +118,21 @@ class Tracer:
             self.gradients.append((source.inputs[0], results[-1], self.graph.origin))
         return results
 
-    def _random_key(self, op: Message, draw: int) -> Value:
+    def _random_key(self, op: Message) -> Value:
         self.draws_random_numbers = True
         seeded = [
             d for d in (op.device_option, self._net_device) if d is not None and d.HasField("random_seed")
         ]
         seed = seeded[0].random_seed if seeded else secrets.randbits(64)
-        digest = hashlib.blake2b(repr((seed, list(op.output), draw)).encode(), digest_size=8).digest()
+        # An output left unnamed is `<net>/<operator>`, and a net built again has a number after its name.
+        net_number = rf"_\d+(?=/{re.escape(op.type)}(_auto_\d+)?$)"
+        outputs = tuple(re.sub(net_number, "", name) for name in op.output)
+        draw = self._draws[outputs]
+        self._draws[outputs] += 1
+        digest = hashlib.blake2b(repr((seed, list(outputs), draw)).encode(), digest_size=8).digest()
         return ops.reshape(self.blob(self.random_step), ()) * _STEP_STRIDE + int.from_bytes(
             digest, signed=True
         )
-
-
-def input_names(net: Message) -> list[str]:
-    """The blobs that a net reads before it writes them."""
-    seen: set[str] = set()
-    found = []
-    counter = arguments_of(net).get("random_step")
-    uses = [(op.input, op.output) for op in net.op] + [
-        (net.external_output, ()),
-        ([counter] if counter else [], ()),
-    ]
-    for inputs, outputs in uses:
-        for name in inputs:
-            if name not in seen:
-                seen.add(name)
-                found.append(name)
-        seen.update(outputs)
-    return found
 
 
 def trace(

@@ -1,7 +1,7 @@
 """The protobuf messages that nets are made of, and conversion of their arguments to and from Python."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from importlib.resources import files
 from typing import Any, TypeAlias
 
@@ -34,27 +34,42 @@ CPU, CUDA, MKLDNN, OPENGL, OPENCL, IDEEP, HIP = range(7)
 
 def make_argument(name: str, value: Any) -> Message:
     """Numbers, text, nets and lists of them. Arrays are flattened; a TensorProto keeps type and shape."""
-    argument = Argument(name=name)
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, np.ndarray) and value.ndim and value.dtype.kind in "fi":
+        return Argument(
+            name=name, **{"floats" if value.dtype.kind == "f" else "ints": value.ravel().tolist()}
+        )
+    if isinstance(value, np.ndarray):
         value = value.ravel().tolist() if value.ndim else value.item()
-    single = isinstance(value, str | bytes) or not isinstance(value, Iterable)
-    items = [value] if single else [x.item() if isinstance(x, np.generic) else x for x in value]
-    items = [x.Proto() if hasattr(type(x), "Proto") else x for x in items]
+    single = isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable)
+    items = [_plain(item) for item in ([value] if single else value)]
     kinds = set(map(type, items))
     for allowed, one, many in (
         (int, "i", "ints"),
         (int | float, "f", "floats"),
-        (str | bytes, "s", "strings"),
+        (bytes, "s", "strings"),
         (NetDef, "n", "nets"),
         (TensorProto, "t", "tensors"),
     ):
         if all(issubclass(kind, allowed) for kind in kinds):
-            items = [x.encode() if isinstance(x, str) else int(x) if isinstance(x, int) else x for x in items]
-            argument.MergeFrom(Argument(**({one: items[0]} if single else {many: items})))
-            return argument
+            try:
+                return Argument(name=name, **({one: items[0]} if single else {many: items}))
+            except ValueError:
+                raise ArgumentError(
+                    f"Argument {name!r} is {value!r:.200}, which does not fit int64."
+                ) from None
     raise ArgumentError(
-        f"Argument {name!r} is {value!r}. Use a number, a string, a net or a flat list of them."
+        f"Argument {name!r} is {value!r:.200}. Use a number, a string, a net or a flat list of them."
     )
+
+
+def _plain(item: Any) -> Any:
+    if isinstance(item, np.generic):
+        item = item.item()
+    if isinstance(item, int | float):
+        return int(item) if isinstance(item, int) else item
+    if isinstance(item, str) or hasattr(type(item), "GetNameScope"):  # a blob reference stands for its name
+        return str(item).encode(errors="surrogateescape")
+    return item.Proto() if hasattr(type(item), "Proto") else item
 
 
 def argument_value(argument: Message) -> Any:
@@ -88,12 +103,30 @@ def set_argument(owner: Message, name: str, value: Any) -> None:
     owner.arg.append(make_argument(name, value))
 
 
+def input_names(net: Message) -> list[str]:
+    """The blobs that a net reads before it writes them."""
+    seen: set[str] = set()
+    found = []
+    counter = arguments_of(net).get("random_step")
+    uses = [(op.input, op.output) for op in net.op] + [
+        (net.external_output, ()),
+        ([counter] if counter else [], ()),
+    ]
+    for inputs, outputs in uses:
+        for name in inputs:
+            if name not in seen:
+                seen.add(name)
+                found.append(name)
+        seen.update(outputs)
+    return found
+
+
 def array_to_tensor(array: Array) -> Message:
     if array.dtype.kind in "OSU":
         items = [x if isinstance(x, bytes) else x.encode(errors="surrogateescape") for x in array.flat]
         return TensorProto(dims=array.shape, data_type=TensorProto.STRING, string_data=items)
     data = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
-    return TensorProto(dims=array.shape, data_type=data_type_for_dtype(array.dtype), raw_data=data)
+    return TensorProto(dims=array.shape, data_type=data_type_for_dtype(array.dtype.name), raw_data=data)
 
 
 def tensor_elements(tensor: Message) -> Array:

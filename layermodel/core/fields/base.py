@@ -167,9 +167,9 @@ class Scalar(Field):
 
     def set_value(self, blob: Any, throw_on_type_mismatch: bool = False, unsafe: bool = False) -> None:
         """Hold a blob reference, or an array converted to this field's type."""
-        if throw_on_type_mismatch and isinstance(blob, np.ndarray) and self.dtype != _VOID:
-            if _column_type(blob.dtype) != self.dtype.base:
-                raise DataError(f"{self._label()} is declared {self.dtype.base}, but holds {blob.dtype}.")
+        checked = throw_on_type_mismatch and isinstance(blob, np.ndarray) and self.dtype != _VOID
+        if checked and _column_type(blob.dtype) != self.dtype.base:
+            raise DataError(f"{self._label()} is declared {self.dtype.base}, but holds {blob.dtype}.")
         self.set(self.dtype, blob)
 
     def all_scalars(self) -> list[Scalar]:
@@ -204,12 +204,12 @@ class Scalar(Field):
                     array = given.astype(dtype.base)
         except (TypeError, ValueError, OverflowError) as error:
             raise DataError(f"{self._label()} cannot hold these values as {dtype.base}: {error}") from None
-        if array is not given and array.dtype.kind in "iub" and given.dtype.kind in "iuf":
-            if (changed := array != given).any():
-                raise DataError(
-                    f"{self._label()} is declared {dtype.base}, which cannot hold {given[changed][0]}. "
-                    "Declare a type that can."
-                )
+        narrowed = array is not given and array.dtype.kind in "iub" and given.dtype.kind in "iuf"
+        if narrowed and (changed := array != given).any():
+            raise DataError(
+                f"{self._label()} is declared {dtype.base}, which cannot hold {given[changed][0]}. "
+                "Declare a type that can."
+            )
         if isinstance(value, np.ndarray):
             return array
         return array.reshape(0, *dtype.shape) if array.size == 0 else np.atleast_1d(array)

@@ -9,9 +9,10 @@ from layermodel.core.fields.base import FeatureSpec, Field, Metadata, Scalar
 from layermodel.core.fields.containers import EVICTED, List, ListWithEvicted, Struct
 from layermodel.errors import ArgumentError, FormatError, LayerModelError
 from layermodel.graph.types import STRING
+from layermodel.ops.data_types import DataType, dtype_for_core_type
 
-_NUMBERS = ["bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16", "float32", "float64"]
-_DTYPES = {name: np.dtype(name) for name in (*_NUMBERS, "void")} | {"str": STRING}
+_DTYPES = {dtype.name: dtype for dtype in map(dtype_for_core_type, filter(None, DataType)) if dtype != STRING}
+_DTYPES |= {"str": STRING, "void": np.dtype(np.void)}
 _DTYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 
 
