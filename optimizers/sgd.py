@@ -3,11 +3,12 @@
 from dataclasses import dataclass, field
 
 from layermodel.model.optimizer import Optimizer, State
+from layermodel.model.rule import Rule
 from layermodel.ops import Value
 from layermodel.ops.update_rules import momentum_step
 
 
-class _Sgd(Optimizer):
+class _Sgd(Rule):
     momentum: float
     nesterov: bool
     weight_decay: float
@@ -24,7 +25,7 @@ class _Sgd(Optimizer):
 
 
 @dataclass
-class SgdOptimizer(_Sgd):
+class SgdOptimizer(_Sgd, Optimizer):
     """Gradient descent, with optional momentum.
 
         g += weight_decay w
@@ -45,7 +46,7 @@ class SgdOptimizer(_Sgd):
 
 
 @dataclass
-class MultiPrecisionSgdOptimizer(_Sgd):
+class MultiPrecisionSgdOptimizer(_Sgd, Optimizer):
     """`SgdOptimizer` with another default rate. A float16 parameter's step and momentum are float32."""
 
     base_learning_rate: float = 0.1
@@ -57,7 +58,7 @@ class MultiPrecisionSgdOptimizer(_Sgd):
 
 
 @dataclass
-class FP16SgdOptimizer(_Sgd):
+class FP16SgdOptimizer(_Sgd, Optimizer):
     """`MultiPrecisionSgdOptimizer` with weight decay by default."""
 
     base_learning_rate: float = 0.1

@@ -222,7 +222,9 @@ def _trimmed_sum(weight: Value, k: int) -> Value:
 
 def _expect_counts(regularizer: Regularizer, name: str, counts: Any) -> None:
     if not (
-        isinstance(counts, Sequence) and counts and all(isinstance(n, Integral) and n > 0 for n in counts)
+        isinstance(counts, Sequence)
+        and counts
+        and all(isinstance(n, Integral) and int(n) > 0 for n in counts)
     ):
         wanted = "a whole number" if name == "k" else "a list of whole numbers"
         value = getattr(regularizer, name)

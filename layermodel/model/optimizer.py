@@ -66,7 +66,14 @@ class _Usage:
 class _TakesPolicyKeywords(type):
     """Lets every optimizer take the common settings and its policy's options without listing them."""
 
-    def __call__(cls, *args: Any, **keywords: Any) -> Any:
+    @property
+    def __signature__(cls: Any) -> inspect.Signature:
+        """What `help` shows."""
+        parameters = list(inspect.signature(cls.__init__).parameters.values())[1:]
+        named = [parameter for parameter in parameters if parameter.kind is not parameter.VAR_KEYWORD]
+        return inspect.Signature([*named, inspect.Parameter("policy_options", inspect.Parameter.VAR_KEYWORD)])
+
+    def __call__(cls: Any, *args: Any, **keywords: Any) -> Any:
         optimizer: Any = object.__new__(cls)
         optimizer._construct(args, keywords)
         return optimizer
@@ -210,7 +217,7 @@ class Optimizer(Rule, metaclass=_TakesPolicyKeywords):
         self._aux_params.shared.append(step)
         arguments = self._as_arguments(self._not_arguments)
         arguments += [make_argument("states", list(slots))] if slots else []
-        grads = map(BlobReference, grad if isinstance(grad, GradientSlice) else [grad])  # type: ignore[arg-type]
+        grads = [BlobReference(str(blob)) for blob in (grad if isinstance(grad, GradientSlice) else [grad])]
         getattr(net, self._operator)([param, lr, step, *grads, *blobs], [param, *blobs], arg=arguments)
 
     def _apply(

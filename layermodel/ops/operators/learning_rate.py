@@ -303,3 +303,9 @@ def Iter(t: Value) -> Value:
 def AtomicIter(mutex: Value, t: Value) -> Value:
     """The step counter plus one. A run is one step, so the mutex is not needed."""
     return Iter(t)
+
+
+@operator()
+def CreateMutex() -> Value:
+    """A placeholder for the operators that take a mutex. None of them needs one."""
+    return ops.full([1], 0, np.int32)

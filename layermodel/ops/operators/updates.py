@@ -102,11 +102,11 @@ def Adagrad(
 ) -> list[Value]:
     """`AdagradOptimizer`'s step. A third and fourth output are the effective rate and the change of w."""
     state = {"squared_sum": h, **_reports(w, num_outputs)}
-    settings = {"epsilon": epsilon, "decay": decay, "weight_decay": weight_decay}
-    return _run(rules.adagrad, w, state, g, -lr, reports=num_outputs - 2, **settings)
+    rule = partial(rules.adagrad, epsilon=epsilon, decay=decay, weight_decay=weight_decay)
+    return _run(rule, w, state, g, -lr, reports=num_outputs - 2)
 
 
-def _sparse_adagrad(state: str, **mode: bool) -> Callable[..., list[Value]]:
+def _sparse_adagrad(state: str, row_wise: bool) -> Callable[..., list[Value]]:
     def expansion(
         w: Value,
         h: Value,
@@ -118,13 +118,13 @@ def _sparse_adagrad(state: str, **mode: bool) -> Callable[..., list[Value]]:
         weight_decay: float = 0,
     ) -> list[Value]:
         """`AdagradOptimizer`'s step on the rows `ids`. In the row-wise form h has one number a row."""
-        settings = {"epsilon": epsilon, "weight_decay": weight_decay}
-        return _run(partial(rules.adagrad, **mode), w, {state: h}, Rows(ids, g), -lr, **settings)  # type: ignore[arg-type]
+        rule = partial(rules.adagrad, epsilon=epsilon, weight_decay=weight_decay, row_wise=row_wise)
+        return _run(rule, w, {state: h}, Rows(ids, g), -lr)
 
     return expansion
 
 
-operator("SparseAdagrad", no_gradient=True)(_sparse_adagrad("squared_sum"))
+operator("SparseAdagrad", no_gradient=True)(_sparse_adagrad("squared_sum", row_wise=False))
 operator("RowWiseSparseAdagrad", no_gradient=True)(_sparse_adagrad("avg_squared_sum", row_wise=True))
 
 
