@@ -5,7 +5,9 @@ import itertools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, TypeVar
+from numbers import Real
+from types import NoneType, UnionType
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
 from layermodel.errors import ArgumentError, ModelError, did_you_mean
 from layermodel.graph import Value
@@ -16,6 +18,7 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 # Caffe2 programs pass these to operators on which they have no effect.
 _INERT_ARGUMENTS = frozenset({"broadcast", "cudnn_exhaustive_search", "is_test", "order", "use_cudnn"})
+_KIND_NAMES = {bool: "True or False", int: "a whole number", float: "a number", str: "a string"}
 
 OPERATORS: dict[str, "Operator"] = {}
 
@@ -34,6 +37,7 @@ class Operator:
     no_gradient: Names | bool
     cycle: int
     more_arguments: Collection[str]
+    rewrites: Names
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -61,6 +65,15 @@ class Operator:
         names = itertools.islice(itertools.chain(fixed, itertools.cycle(repeated)), num_inputs)
         return [None if name in without else "sparse" if name in sparse else "dense" for name in names]
 
+    def implied_outputs(
+        self, inputs: Sequence[str], outputs: Sequence[str], arguments: Mapping[str, Any]
+    ) -> list[str]:
+        """The inputs that the operator changes although `outputs` does not say so."""
+        changed = _names(self.rewrites, arguments)
+        return [
+            blob for name, blob in zip(self.input_names, inputs) if name in changed and blob not in outputs
+        ]
+
     def check_arguments(self, names: Iterable[str]) -> None:
         """For nets built in Python. Nets read from files may carry arguments that mean nothing here."""
         known = self.argument_names
@@ -73,6 +86,8 @@ class Operator:
     def expand(self, inputs: Sequence[Value], arguments: Mapping[str, Any], num_outputs: int) -> list[Value]:
         known = self.argument_names
         keywords = {name: value for name, value in arguments.items() if known is None or name in known}
+        for name in keywords.keys() & self.signature.parameters.keys():
+            keywords[name] = _conformed(name, keywords[name], self.signature.parameters[name].annotation)
         if "num_outputs" in self.signature.parameters:
             keywords["num_outputs"] = num_outputs
         try:
@@ -96,13 +111,15 @@ def operator(
     no_gradient: Names | bool = (),
     cycle: int = 1,
     more_arguments: Collection[str] = (),
+    rewrites: Names = (),
 ) -> Callable[[_F], _F]:
     """Register an expansion, by default under its function's name.
 
     An input's gradient is dense unless `sparse_gradient` or `no_gradient` names it. Either may be a
     function of the operator's arguments; `no_gradient=True` covers all inputs. With `cycle=2` the
     inputs come in pairs, and each pair is treated like the first. `more_arguments` lists what the
-    expansion's `**arguments` may hold.
+    expansion's `**arguments` may hold. `rewrites` names inputs that Caffe2 changes without listing them as
+    outputs; here they follow the outputs that the caller names.
     """
 
     def register(function: _F) -> _F:
@@ -113,7 +130,9 @@ def operator(
             raise ModelError(
                 f"{earlier.function.__module__} already defines the operator {key!r}. Rename yours."
             )
-        OPERATORS[key] = Operator(key, function, sparse_gradient, no_gradient, cycle, more_arguments)
+        OPERATORS[key] = Operator(
+            key, function, sparse_gradient, no_gradient, cycle, more_arguments, rewrites
+        )
         return function
 
     return register
@@ -123,6 +142,21 @@ def get_operator(name: str) -> Operator:
     if name not in OPERATORS:
         raise ModelError(f"There is no operator {name!r}.{did_you_mean(name, OPERATORS)}")
     return OPERATORS[name]
+
+
+def _conformed(name: str, value: Any, annotation: Any) -> Any:
+    """An argument as the kind that its parameter declares: 2.0 may stand for 2, and one item for a list."""
+    kinds = [kind for kind in get_args(annotation) if kind is not NoneType]
+    if get_origin(annotation) in (UnionType, Union) and len(kinds) == 1:
+        return value if value is None else _conformed(name, value, kinds[0])
+    if get_origin(annotation) is Sequence and kinds[0] in _KIND_NAMES:
+        items = value if isinstance(value, list | tuple) else [value]
+        return [_conformed(name, item, kinds[0]) for item in items]
+    if annotation not in _KIND_NAMES or isinstance(value, annotation):
+        return value
+    if annotation is not str and isinstance(value, Real) and (annotation is float or value % 1 == 0):
+        return value if annotation is float else annotation(value)
+    raise ArgumentError(f"The argument {name} holds {value!r} where {_KIND_NAMES[annotation]} is needed.")
 
 
 def _names(names: Names, arguments: Mapping[str, Any]) -> set[str]:

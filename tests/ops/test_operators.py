@@ -29,7 +29,8 @@ def each_check_of_each_operator():
 @pytest.mark.parametrize(("name", "check"), list(each_check_of_each_operator()))
 def test_operator(name, check, monkeypatch):
     monkeypatch.delenv("LAYERMODEL_EXECUTOR", raising=False)
-    assert name in CASES, f"Add sample inputs for {name} to a file in tests/ops/cases."
+    if name not in CASES:
+        pytest.fail(f"Add sample inputs for {name} to a file in tests/ops/cases.", pytrace=False)
     for case in CASES[name]:
         CHECKS[check](case)
 

@@ -24,10 +24,7 @@ Dims = Sequence[int]
 
 
 def _shape(like: Value | None, shape: Dims, input_as_shape: bool, extra_shape: Dims) -> Shape:
-    if like is None:
-        given: Shape = (shape,) if isinstance(shape, int) else tuple(shape)
-    else:
-        given = sizes_in(like) if input_as_shape else like.shape
+    given = shape if like is None else sizes_in(like) if input_as_shape else like.shape
     result = (*given, *extra_shape)
     if any((sizes.hint(size) or 0) < 0 for size in result):
         raise ModelError(f"The shape {list(result)} has a negative size. Sizes are 0 or more.")
@@ -70,7 +67,7 @@ def ConstantFill(
         dtype = inferred.get(type(value), DataType.FLOAT)
     if dtype == DataType.STRING and not value:
         value = ""
-    return ops.full(full_shape, value, dtype_for_core_type(dtype))
+    return ops.broadcast_to(ops.as_value(value, dtype_for_core_type(dtype)), full_shape)
 
 
 def _given_tensor_fill(name: str, default_dtype: DTypeLike) -> None:
@@ -93,23 +90,19 @@ def _given_tensor_fill(name: str, default_dtype: DTypeLike) -> None:
         return ops.constant(array.reshape([int(size) for size in full_shape]))
 
 
-for _kind, _dtype in {
-    "": np.float32,
-    "Double": np.float64,
-    "Int16": np.int16,
-    "Int": np.int32,
-    "Int64": np.int64,
-    "Bool": np.bool_,
-    "String": STRING,
-}.items():
-    _given_tensor_fill(f"GivenTensor{_kind}Fill", np.dtype(_dtype))
+_given_tensor_fill("GivenTensorFill", np.float32)
+_given_tensor_fill("GivenTensorDoubleFill", np.float64)
+_given_tensor_fill("GivenTensorInt16Fill", np.int16)
+_given_tensor_fill("GivenTensorIntFill", np.int32)
+_given_tensor_fill("GivenTensorInt64Fill", np.int64)
+_given_tensor_fill("GivenTensorBoolFill", np.bool_)
+_given_tensor_fill("GivenTensorStringFill", STRING)
 
 
 @operator()
-def GivenTensorByteStringToUInt8Fill(*, values: Sequence[str | bytes], shape: Dims) -> Value:
+def GivenTensorByteStringToUInt8Fill(*, values: Sequence[str], shape: Dims) -> Value:
     """The bytes of one string, as uint8."""
-    text = values if isinstance(values, str | bytes) else values[0]
-    data = text.encode(errors="surrogateescape") if isinstance(text, str) else text
+    data = "".join(values).encode(errors="surrogateescape")
     return ops.reshape(ops.constant(np.frombuffer(data, np.uint8)), shape)
 
 
@@ -146,8 +139,13 @@ def UniformIntFill(
     extra_shape: Dims = (),
 ) -> Value:
     """Uniform int32 from `min` to `max`, both included. They may also be given as inputs."""
-    start, stop = (ops.cast(ops.as_value(x, np.int64), np.int64) for x in _bounds(low, high, min, max))
-    draws = ops.random_integers(_shape(like, shape, input_as_shape, extra_shape), stop - start + 1)
+    start, stop = (ops.cast(ops.as_value(x, np.int32), np.int64) for x in _bounds(low, high, min, max))
+    full_shape = _shape(like, shape, input_as_shape, extra_shape)
+    nothing_drawn = ops.equal(ops.as_value(sizes.count(full_shape), np.int64), 0)
+    ops.require(
+        (start <= stop) | nothing_drawn, start, "The lower bound must be no larger than the upper one."
+    )
+    draws = ops.random_integers(full_shape, stop - start + 1)
     return ops.cast(draws + start, np.int32)
 
 
@@ -165,6 +163,8 @@ def UniqueUniformFill(
 ) -> Value:
     """Distinct integers from `min` to `max`, both included, none of which is in `avoid`."""
     _bounds(None, None, min, max)
+    for bound in (min, max):
+        ops.as_value(bound, dtype_for_core_type(dtype))  # refuses a bound that the type cannot hold
     full_shape, choices = _shape(like, shape, input_as_shape, extra_shape), max - min + 1
     taken = ops.full([0], 0, np.int64) if avoid is None else ops.cast(ops.reshape(avoid, [-1]), np.int64)
     wanted = sizes.count(full_shape)

@@ -64,7 +64,7 @@ def _header_and_entries(index: Value) -> tuple[Value, ...]:
     return ops.split(index, [1, index.shape[0] - 1], 0)
 
 
-@operator(no_gradient=True)
+@operator(no_gradient=True, rewrites=lambda arguments: () if arguments.get("is_test") else ("index",))
 def IndexGet(index: Value, keys: Value, *, num_outputs: int, is_test: bool = False) -> tuple[Value, Value]:
     """Each key's int64 number, and the index with the new keys, which are numbered as they first appear.
 

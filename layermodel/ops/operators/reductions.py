@@ -12,7 +12,7 @@ from layermodel.ops import Value, operator
 
 def _reductions(kind: str, reduce: Callable[..., Value]) -> None:
     def over_axes(x: Value, *, axes: Sequence[int] = (), keepdims: bool = True) -> Value:
-        return reduce(x, None if axes in ((), []) else axes, bool(keepdims))
+        return reduce(x, axes or None, bool(keepdims))
 
     def front(x: Value, *, num_reduce_dim: int = 1) -> Value:
         return reduce(x, range(num_reduce_dim))
@@ -57,10 +57,7 @@ def LpNorm(x: Value, *, p: float = 2, average: bool = False) -> Value:
     """The sum or mean of |x| to the power p, with shape [1]. No root is taken."""
     if p <= 0:
         raise ModelError(f"p is {p}. A norm needs p above 0.")
-    if p in (1, 2):
-        powers = abs(x) if p == 1 else x * x
-    else:  # for p < 1 the slope at 0 is infinite
-        powers = ops.where(ops.equal(x, 0), 0, ops.where(ops.equal(x, 0), 1, abs(x)) ** p)
+    powers = abs(x) if p == 1 else x * x if p == 2 else abs(x) ** p
     return ops.reshape(SumElements(powers, average=average), [1])
 
 
@@ -71,8 +68,8 @@ def TopK(x: Value, *, k: int, axis: int = -1) -> tuple[Value, Value, Value]:
     Of equal elements the earlier comes first.
     """
     rows = ops.move_axis(x, ops.normal_axis(axis, x.ndim), -1)
-    if k < 1 or k > (sizes.hint(rows.shape[-1]) or k) or rows.shape[-1] == 0:
-        raise DataError(f"k is {k}, but axis {axis} of {x.type} is shorter or k is below 1.")
+    if k < 1 or (sizes.hint(rows.shape[-1] - k) or 0) < 0:
+        raise DataError(f"k is {k}. It must be from 1 to the size of axis {axis} of {x.type}.")
     # Integers are complemented, since the most negative one has no negation.
     falling = -rows if x.dtype.kind == "f" else np.iinfo(x.dtype).max + np.iinfo(x.dtype).min - rows
     positions = ops.slice_axis(ops.argsort(falling), -1, 0, k)

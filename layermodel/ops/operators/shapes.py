@@ -120,7 +120,7 @@ def size_of(x: Value) -> Value:
 
 def _bound(bound: Size, size: Size) -> Size:
     if isinstance(bound, int) and bound < 0:
-        return size + 1 + bound
+        return size if bound == -1 else sizes.maximum(size + 1 + bound, 0)
     return 0 if bound == 0 else sizes.minimum(bound, size)
 
 
@@ -142,6 +142,8 @@ def Slice(
         raise DataError(f"starts {list(starts)} and ends {list(ends)} need one bound per axis of {x.type}.")
     for axis, (start, end) in enumerate(zip(starts, ends)):
         start, end = _bound(start, x.shape[axis]), _bound(end, x.shape[axis])
+        if not isinstance(end - start, int) and start != 0:  # a short batch leaves nothing between them
+            end = sizes.maximum(start, end)
         if (start, end) != (0, x.shape[axis]):
             x = ops.slice_axis(x, axis, start, end)
     return x

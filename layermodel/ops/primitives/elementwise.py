@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from layermodel.errors import DataError
 from layermodel.graph import Array, Dim, Primitive, Type, Value
 from layermodel.graph.dataflow import Operand
-from layermodel.graph.types import DType, broadcast_shapes
+from layermodel.graph.types import STRING, DType, broadcast_shapes
 from layermodel.ops.primitives import libraries
 from layermodel.ops.primitives.base import Grads, Namespace, register
 from layermodel.ops.primitives.shapes import reshape, sum_to_shape
@@ -35,10 +35,9 @@ def as_value(x: Operand, dtype: DTypeLike) -> Value:
         return x
     if isinstance(x, Dim):
         return cast(reshape(size_vector((x,)), ()), dtype)
-    if np.dtype(dtype).kind in "iu" and x != int(x):
-        raise DataError(
-            f"The number {x} cannot be combined with {np.dtype(dtype)}. Cast that to float first."
-        )
+    limits = np.iinfo(np.dtype(dtype)) if np.dtype(dtype).kind in "iu" else None
+    if limits and not (limits.min <= x <= limits.max and x == int(x)):
+        raise DataError(f"The number {x} does not fit {np.dtype(dtype)}. Cast to a type that holds it first.")
     return constant(x, dtype)
 
 
@@ -106,7 +105,9 @@ def _relu(xp: Namespace, x: Array) -> Array:
 
 
 def _power_gradient(g: Value, out: Value, x: Value, y: Value) -> tuple[Value, Value]:
-    return where(equal(y, 0), 0, g * y * x ** (y - 1)), where(x > 0, g * out * log(x), 0)
+    """At x = 0 a power below 1 is infinitely steep, and its gradient is taken as 0."""
+    flat = equal(y, 0) | (equal(x, 0) & (y < 1))
+    return where(flat, 0, g * y * x ** (y - 1)), where(x > 0, g * out * log(x), 0)
 
 
 _NUMBERS, _ANY = "fiu", "fiubO"
@@ -182,6 +183,8 @@ class Cast(Elementwise):
 
     @staticmethod
     def infer(x: Type, *, dtype: DType) -> Type:
+        if STRING in (x.dtype, dtype):
+            raise DataError(f"{x} cannot be cast to {Type(dtype, x.shape)}. Convert text before it is fed.")
         return Type(dtype, x.shape)
 
     @staticmethod

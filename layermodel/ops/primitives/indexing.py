@@ -82,8 +82,10 @@ class SetRows(Primitive):
 
     @staticmethod
     def infer(table: Type, ids: Type, rows: Type) -> Type:
-        if rows.dtype != table.dtype or rows.ndim != table.ndim or rows.shape[1:] != table.shape[1:]:
+        if rows.dtype != table.dtype or not 0 < rows.ndim == table.ndim:
             raise DataError(f"The rows {rows} do not fit the table {table}.")
+        for size, wanted in zip(rows.shape[1:], table.shape[1:]):
+            sizes.unify(size, wanted)
         _expect_id_vector(ids, rows.shape[0])
         return table
 

@@ -57,9 +57,10 @@ def scatter_add(values: Array, ids: Array, size: int) -> Array:
 def segment_reduce(values: Array, lengths: Array, kind: str) -> Array:
     """One row per run of `lengths[i]` rows; zeros for an empty run."""
     result = np.zeros((len(lengths), *values.shape[1:]), values.dtype)
-    filled = lengths > 0
+    lengths = lengths.astype(np.int64)
+    filled, starts = lengths > 0, np.cumsum(lengths) - lengths
     if len(values):
-        result[filled] = UFUNCS[kind].reduceat(values, (np.cumsum(lengths) - lengths)[filled], axis=0)
+        result[filled] = UFUNCS[kind].reduceat(values, starts[filled], axis=0)
     return result
 
 

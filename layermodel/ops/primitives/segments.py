@@ -65,7 +65,7 @@ class Repeat(Primitive):
     @staticmethod
     def compute(xp: Namespace, x: Array, lengths: Array, *, total: int | None) -> Array:
         check_lengths(xp, lengths, total, 1)
-        return xp.repeat(x, lengths, axis=0)
+        return xp.repeat(x, xp.astype(lengths, xp.int64), axis=0)
 
 
 SEGMENT_REDUCE, REPEAT = register(SegmentReduce), register(Repeat)

@@ -19,6 +19,8 @@ class Reshape(Primitive):
 
     @staticmethod
     def infer(x: Type, *, shape: Shape) -> Type:
+        if any(isinstance(size, int) and size < 0 for size in shape):
+            raise DataError(f"{x} cannot be reshaped to {list(shape)}. Only one size may be negative, as -1.")
         try:
             sizes.unify(sizes.count(x.shape), sizes.count(shape))
         except DataError as error:
@@ -79,9 +81,11 @@ class Concat(Primitive):
         for part in parts[1:]:
             if part.dtype != parts[0].dtype or part.ndim != len(shape):
                 raise DataError(f"{parts[0]} and {part} cannot be joined: type and rank must agree.")
-            shape = [
-                a + b if i == axis else sizes.unify(a, b) for i, (a, b) in enumerate(zip(shape, part.shape))
-            ]
+            try:
+                pairs = enumerate(zip(shape, part.shape))
+                shape = [a + b if i == axis else sizes.unify(a, b) for i, (a, b) in pairs]
+            except DataError as error:
+                raise DataError(f"{parts[0]} and {part} cannot be joined on axis {axis}. {error}") from None
         return Type(parts[0].dtype, shape)
 
     @staticmethod
@@ -138,6 +142,8 @@ def expand_dims(x: Value, *axes: int) -> Value:
 def squeeze(x: Value, *axes: int) -> Value:
     gone = {normal_axis(axis, x.ndim) for axis in axes}
     for axis in gone:
+        if sizes.hint(x.shape[axis]) not in (1, None):
+            raise DataError(f"Axis {axis} of {x.type} cannot be dropped, as its size is not 1.")
         sizes.unify(x.shape[axis], 1)
     return reshape(x, [size for axis, size in enumerate(x.shape) if axis not in gone])
 
@@ -155,7 +161,7 @@ def transpose(x: Value, axes: Iterable[int] | None = None) -> Value:
 
 def move_axis(x: Value, source: int, destination: int) -> Value:
     axes = list(range(x.ndim))
-    axes.insert(normal_axis(destination, x.ndim), axes.pop(source))
+    axes.insert(normal_axis(destination, x.ndim), axes.pop(normal_axis(source, x.ndim)))
     return transpose(x, axes)
 
 
