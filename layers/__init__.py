@@ -2,17 +2,42 @@
 
 from importlib import import_module as _import_module
 
+from layermodel.layers.collectors import LastNWindowCollector, ReservoirSampling
+from layermodel.layers.conv import Conv
 from layermodel.layers.dropout import (
     Dropout,
     SparseDropoutWithReplacement,
     SparseItemwiseDropoutWithReplacement,
 )
 from layermodel.layers.functional import Functional, SelectRecordByContext
+from layermodel.layers.id_maps import MapToRange, MergeIdLists, SparseFeatureHash
+from layermodel.layers.id_weights import BucketWeighted, PositionWeighted
 from layermodel.layers.interactions import BlobWeightedSum, PairwiseSimilarity
 from layermodel.layers.linear import FC, AddBias, FCWithBootstrap, FCWithoutBias, SamplingTrainableMixin
+from layermodel.layers.loss_weights import AdaptiveWeight, ConstantWeight, HomotopyWeight
+from layermodel.layers.losses import (
+    BatchHuberLoss,
+    BatchMSELoss,
+    BatchSigmoidCrossEntropyLoss,
+    BPRLoss,
+    MarginRankLoss,
+)
 from layermodel.layers.lr_loss import BatchLRLoss
+from layermodel.layers.normalization import (
+    BatchNormalization,
+    BatchNormalizer,
+    LayerNormalization,
+    LayerNormalizer,
+    Normalizer,
+    NormalizerContext,
+    UseNormalizer,
+)
+from layermodel.layers.random_features import ArcCosineFeatureMap, RandomFourierFeatures, SemiRandomFeatures
+from layermodel.layers.sampling import SamplingTrain, UniformSampling
 from layermodel.layers.shapes import Concat, GatherRecord, Split
+from layermodel.layers.softmax_loss import BatchSoftmaxLoss, LabelSmooth
 from layermodel.layers.sparse_lookup import SparseLookup
+from layermodel.layers.sparse_to_dense import FeatureSparseToDense
 from layermodel.model import (
     AccessedFeatures,
     IdList,
@@ -39,33 +64,64 @@ from layermodel.model import (
 
 __all__ = [
     "AccessedFeatures",
+    "AdaptiveWeight",
     "AddBias",
+    "ArcCosineFeatureMap",
+    "BPRLoss",
+    "BatchHuberLoss",
     "BatchLRLoss",
+    "BatchMSELoss",
+    "BatchNormalization",
+    "BatchNormalizer",
+    "BatchSigmoidCrossEntropyLoss",
+    "BatchSoftmaxLoss",
     "BlobWeightedSum",
+    "BucketWeighted",
     "Concat",
+    "ConstantWeight",
+    "Conv",
     "Dropout",
     "FC",
     "FCWithBootstrap",
     "FCWithoutBias",
+    "FeatureSparseToDense",
     "Functional",
     "GatherRecord",
+    "HomotopyWeight",
     "IdList",
     "IdListWithEvicted",
     "IdScoreList",
     "IdScoreListWithEvicted",
     "InstantiationContext",
+    "LabelSmooth",
+    "LastNWindowCollector",
+    "LayerNormalization",
+    "LayerNormalizer",
     "LayerParameter",
     "LayerPsParam",
+    "MapToRange",
+    "MarginRankLoss",
+    "MergeIdLists",
     "ModelLayer",
+    "Normalizer",
+    "NormalizerContext",
     "PairwiseSimilarity",
+    "PositionWeighted",
+    "RandomFourierFeatures",
+    "ReservoirSampling",
+    "SamplingTrain",
     "SamplingTrainableMixin",
     "SelectRecordByContext",
+    "SemiRandomFeatures",
     "SparseDropoutWithReplacement",
+    "SparseFeatureHash",
     "SparseItemwiseDropoutWithReplacement",
     "SparseLookup",
     "Split",
     "TagContext",
     "Tags",
+    "UniformSampling",
+    "UseNormalizer",
     "almost_equal_schemas",
     "create_layer",
     "get_avg_length",

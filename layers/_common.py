@@ -37,7 +37,7 @@ def create_counter(layer: ModelLayer, name: str, *shape: int) -> BlobReference:
 
 
 def advance(net: Net, counter: BlobReference) -> None:
-    net.Add([counter, step(net, "ConstantFill", shape=[1], value=1, dtype=DataType.INT64)], counter)
+    net.Iter(counter, counter)
 
 
 def schedule(net: Net, counter: BlobReference, policy: str, **settings: float) -> BlobReference:
@@ -45,3 +45,9 @@ def schedule(net: Net, counter: BlobReference, policy: str, **settings: float) -
     return step(
         net, "StopGradient", step(net, "LearningRate", counter, base_lr=1.0, policy=policy, **settings)
     )
+
+
+def expect_order(layer: ModelLayer, order: str) -> str:
+    if order not in ("NCHW", "NHWC"):
+        raise layer.error(f"order is {order!r}. Use 'NCHW' for channels first, or 'NHWC' for channels last.")
+    return order

@@ -24,12 +24,13 @@ class RowLoss(ModelLayer):
         input_record: Struct,
         required: Sequence[str],
         optional: Sequence[str] = ("weight",),
+        any_shape: Sequence[str] = (),
         **kwargs: Any,
     ) -> None:
         super().__init__(model, name, input_record, **kwargs)
         self.expect_fields(input_record, required, optional)
         for field in (*required, *optional):
-            if field in input_record:
+            if field in input_record and field not in any_shape:
                 expect_one_number(self, field, input_record[field])
         self.tags.add(Tags.EXCLUDE_FROM_PREDICTION)
         self.output_schema = self.float_output()
@@ -41,9 +42,12 @@ class RowLoss(ModelLayer):
         """A label or weight: float32, and not trained through."""
         return as_column(net, as_target(net, self.input_record[field]()))
 
+    def weights(self, net: Net) -> BlobReference:
+        return self.given(net, "weight")
+
     def add_total(self, net: Net, losses: BlobReference, average: bool = True) -> None:
         if "weight" in self.input_record:
-            losses = step(net, "Mul", losses, self.given(net, "weight"))
+            losses = step(net, "Mul", losses, self.weights(net))
         net.SumElements(losses, self.output_schema(), average=average)
 
 

@@ -112,12 +112,10 @@ class SparseLookup(ModelLayer):
         if reducer == "None":
             net.Gather([self.w, ids], output)
         elif self.scores is not None and reducer == "WeightedMean":
-            net.SparseLengthsWeightedAverage([self.w, self.scores(), ids, lengths], output)
+            net.SparseLengthsWeightedMean([self.w, self.scores(), ids, lengths], output)
         elif self.scores is not None and (trains_scores or reducer == "WeightedSum"):
             inputs = [self.w, self.scores(), ids, lengths]
-            net.SparseLengthsWeightedSum(inputs, output, grad_on_weights=int(trains_scores))
-        elif reducer in _PER_COLUMN:
-            getattr(net, f"Lengths{reducer}")([step(net, "Gather", self.w, ids), lengths], output)
+            net.SparseLengthsWeightedSum(inputs, output, grad_on_weights=trains_scores)
         elif reducer == "Sqrt":
             counts = step(net, "Clip", step(net, "Cast", lengths, to=DataType.FLOAT), min=1.0)
             total = step(net, "SparseLengthsSum", self.w, ids, lengths)

@@ -12,6 +12,7 @@ import numpy as np
 
 from layermodel import schema
 from layermodel.core import BlobReference, CurrentNameScope, Net, ScopedName
+from layermodel.core.pictures import Picture
 from layermodel.core.wire import Message
 from layermodel.errors import ArgumentError, ModelError, did_you_mean
 from layermodel.graph import Type
@@ -30,7 +31,7 @@ from layermodel.model.parameters import (
     fill_operator,
 )
 from layermodel.model.sharing import parameter_sharing_context
-from layermodel.model.summary import Summary
+from layermodel.model.summary import Summary, draw_layers
 from layermodel.model.tags import Tags
 from layermodel.model.updates import ModelUpdates
 from layermodel.ops import OPERATORS
@@ -200,6 +201,16 @@ class LayerModelHelper(ModelUpdates, ModelConstants, LayerMethods):
     def summary(self) -> Summary:
         """A table of the layers with their outputs, parameter counts and memory. Print it to see it."""
         return Summary(self.name, self.layers)
+
+    def picture(self) -> Picture:
+        """A drawing of the layers. A notebook shows it, and `.save("model.svg")` writes it."""
+        return draw_layers(self.layers)
+
+    def _repr_svg_(self) -> str | None:
+        return self.picture().svg_if_cheap()
+
+    def __repr__(self) -> str:
+        return f"<LayerModelHelper {self.name!r} with {len(self.layers)} layers>"
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name in registry.REGISTERED or (name in registry.DEFINED and name not in OPERATORS):

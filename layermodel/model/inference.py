@@ -46,7 +46,8 @@ class BlobTypes:
             try:
                 self._tracer.add(op)
             except (_Untyped, LayerModelError) as error:
-                if not _depends_on_the_batch(error):
+                # A Python function's results have no type until it has run.
+                if op.type != "Python" and not _depends_on_the_batch(error):
                     raise
                 self.forget(set(op.output) - set(op.input))
 

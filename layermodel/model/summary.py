@@ -1,8 +1,9 @@
-"""The table that `model.summary()` returns."""
+"""A model at a glance: the table of `model.summary()` and the drawing of `model.picture()`."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from layermodel.core.pictures import Picture, Step, draw_steps
 from layermodel.model.id_lists import describe
 from layermodel.model.layer import ModelLayer
 from layermodel.model.parameters import NoOptim
@@ -51,6 +52,18 @@ class Summary:
             f"({self.trainable:,} trainable), {_memory(self.bytes)} without optimizer state"
         )
         return "\n".join([lines[0], rule, *lines[1:], rule, total])
+
+
+def draw_layers(layers: Iterable[ModelLayer]) -> Picture:
+    steps, notes = [], {}
+    for layer in layers:
+        size = sum(param.size for param in layer.params)
+        lines = [layer.get_type(), layer.name, *([f"{size:,} parameters"] if size else [])]
+        inputs, outputs = (list(map(str, r.field_blobs())) for r in (layer.input_record, layer.output_schema))
+        steps.append(Step(lines, inputs, [blob for blob in outputs if blob not in inputs]))
+        for leaf in (*layer.input_record.all_scalars(), *layer.output_schema.all_scalars()):
+            notes[str(leaf())] = describe(leaf)
+    return draw_steps(steps, notes=notes)
 
 
 def _memory(size: int) -> str:
