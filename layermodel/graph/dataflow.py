@@ -225,6 +225,7 @@ class Graph:
 
     def add(self, op: Primitive, inputs: Sequence[Value], attrs: dict[str, Any]) -> tuple[Value, ...]:
         types = type(op).infer(*(value.type for value in inputs), **attrs)
+        attrs = resolved(attrs)
         node = Node(op, inputs, attrs, types if isinstance(types, tuple) else (types,), self.origin)
         self.nodes.append(node)
         self._fold(node)
@@ -233,6 +234,12 @@ class Graph:
     def prune(self) -> None:
         """Drop the nodes that neither an output nor an effect needs."""
         needed = {value.node for value in self.outputs.values()}
+        # A size that depends on data is known only once its source has run, even if no value of that is read.
+        sized = {size for value in self.inputs for size in value.shape}
+        for value in (value for node in self.nodes for value in node.outputs if not value.type.is_static):
+            if any(size not in sized and sizes.lone_symbol(size) for size in value.shape):
+                needed.add(value.node)
+                sized.update(value.shape)
         for node in reversed(self.nodes):
             if node.op.has_effect or node in needed:
                 needed.add(node)
@@ -261,6 +268,17 @@ class Graph:
                 known = np.asarray(result)
                 symbolic = known.dtype == object and any(isinstance(item, Dim) for item in known.flat)
                 out.known = known if symbolic else known.astype(out.dtype, copy=False)
+
+
+def resolved(attrs: dict[str, Any]) -> dict[str, Any]:
+    """Attributes with what has since been learnt about their sizes filled in."""
+
+    def resolve(attr: Any) -> Any:
+        if type(attr) is tuple:
+            return tuple(map(resolve, attr))
+        return sizes.resolve(attr) if isinstance(attr, Dim) else attr
+
+    return {name: resolve(attr) for name, attr in attrs.items()}
 
 
 def current_graph() -> Graph:

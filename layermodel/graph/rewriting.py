@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from layermodel.graph import sizes
-from layermodel.graph.dataflow import Graph, Primitive, Value
+from layermodel.graph.dataflow import Graph, Primitive, Value, resolved
 
 Rule = Callable[..., "Value | tuple[Value, ...] | None"]
 _R = TypeVar("_R", bound=Rule)
@@ -68,7 +68,8 @@ def rebuild(graph: Graph, rules: RuleSet, finish: Callable[[Value], Value] = lam
     with result.building():
         for node in graph.nodes:
             result.origin = node.origin
-            outputs = result.add(node.op, [new[value] for value in node.inputs], node.attrs)
+            attrs = resolved(node.attrs)
+            outputs = result.add(node.op, [new[value] for value in node.inputs], attrs)
             for old, value in zip(node.outputs, map(finish, outputs)):
                 new[old] = value
                 value.name = value.name or old.name

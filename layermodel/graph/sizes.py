@@ -10,6 +10,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
+from numbers import Integral
 from typing import TypeAlias
 
 from layermodel.errors import DataError
@@ -47,12 +48,16 @@ class Dim:
         self.terms = terms
 
     def __add__(self, other: Size) -> Size:
+        if not isinstance(other, int | Dim | Integral):
+            return NotImplemented  # a value then takes over, and a float is refused rather than truncated
         terms = dict(_terms(self))
         for product, factor in _terms(other).items():
             terms[product] = terms.get(product, 0) + factor
         return _size(terms)
 
     def __mul__(self, other: Size) -> Size:
+        if not isinstance(other, int | Dim | Integral):
+            return NotImplemented  # a value then takes over, and a float is refused rather than truncated
         terms: _Terms = {}
         for (left, a), (right, b) in itertools.product(_terms(self).items(), _terms(other).items()):
             product = tuple(sorted(left + right, key=lambda symbol: symbol.serial))

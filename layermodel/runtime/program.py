@@ -18,6 +18,7 @@ from layermodel.graph.dataflow import ancestors
 from layermodel.graph.types import STRING, DType
 from layermodel.ops.primitives.sources import NeedsContents
 from layermodel.runtime.array import ArrayExecutable, accepts
+from layermodel.runtime.sampling import sampling
 
 Results = Mapping[str, Array]
 Executable = Callable[[tuple[Array, ...]], Results | None]
@@ -37,6 +38,8 @@ class Program:
     input record. Other inputs that the net overwrites are state, and are updated in place. `constants`
     are inputs that never change. `executor` is one of `EXECUTORS`; LAYERMODEL_EXECUTOR overrides it.
 
+    `tracer` stands in for `tracing.trace`, to rewrite the graph before it is compiled.
+
     Threads may share a program as long as the net has no state.
     """
 
@@ -49,12 +52,14 @@ class Program:
         fields: Iterable[Blob] | None = None,
         constants: Mapping[str, Array] | None = None,
         executor: str | None = None,
+        tracer: Callable[..., Graph] = trace,
     ) -> None:
         self.net = NetDef()
         self.net.CopyFrom(net.Proto() if isinstance(net, Net) else net)
         self.precision = _choice("precision", precision, PRECISIONS)
         executor = os.environ.get("LAYERMODEL_EXECUTOR") or executor
         self._executor = executor and _choice("executor", executor, EXECUTORS)
+        self._tracer = tracer
         self._constants = dict(constants or {})
         self.inputs = tuple(name for name in input_names(self.net) if name not in self._constants)
         self.written = tuple(dict.fromkeys(name for op in self.net.op for name in op.output))
@@ -82,7 +87,8 @@ class Program:
                 variant = self._variant_for(arrays)
                 self._latest = variant.executable
             results = variant.executable(arrays)
-            assert results is not None
+            if results is None:
+                raise DataError("The net updates its parameters in place, so their arrays must be writable.")
         return results
 
     def executable_for(self, arrays: Sequence[Array]) -> object:
@@ -142,7 +148,9 @@ class Program:
             constants = self._constants | {self.inputs[position]: array for position, array in baked.items()}
             state = {name for name in self.inputs if name not in self._fields and name not in constants}
             try:
-                return simplify(trace(self.net, types, self.outputs, constants, state)), baked
+                with sampling(dict(zip(self.inputs, arrays)) | {PRIVATE_RANDOM_STEP: self._random_step}):
+                    graph = self._tracer(self.net, types, self.outputs, constants, state)
+                return simplify(graph), baked
             except NeedsContents as need:
                 sources = {value.name for value in ancestors(need.value) if value.node is None}
                 more = {i: arrays[i].copy() for i, name in enumerate(self.inputs) if name in sources}

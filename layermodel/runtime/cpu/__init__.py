@@ -1,8 +1,5 @@
 """The compiled CPU executor."""
 
-from layermodel.graph import Graph
-from layermodel.runtime.array import ArrayExecutable
+from layermodel.runtime.cpu.executable import CompiledExecutable as build
 
-
-def build(graph: Graph, precision: str) -> ArrayExecutable:
-    return ArrayExecutable(graph)
+__all__ = ["build"]

@@ -1,0 +1,229 @@
+"""The primitives that native kernels work in, and the rewrites that lead to them.
+
+Ragged data gets offsets in place of lengths. Summing a sparse gradient's duplicates becomes a pooled
+lookup over positions grouped by id, so one kernel serves both directions.
+"""
+
+import math
+
+import numpy as np
+
+from layermodel import ops
+from layermodel.compiler import simplify
+from layermodel.errors import DataError
+from layermodel.graph import Array, Primitive, RuleSet, Shape, Size, Type, Value, sizes
+from layermodel.graph.types import broadcast_shapes
+from layermodel.ops.primitives import libraries, random
+from layermodel.ops.primitives.base import Namespace
+from layermodel.ops.primitives.effects import REQUIRE, REQUIRE_FINITE
+from layermodel.ops.primitives.elementwise import CAST, Elementwise
+from layermodel.ops.primitives.indexing import GATHER, SCATTER_ADD, UNIQUE
+from layermodel.ops.primitives.reductions import MATMUL
+from layermodel.ops.primitives.segments import REPEAT, SEGMENT_REDUCE, check_lengths
+from layermodel.ops.primitives.shapes import CONCAT, RESHAPE, TRANSPOSE
+from layermodel.ops.primitives.sources import SIZES
+
+POSITION = np.dtype(np.int32)  # of items within one batch
+
+
+class Offsets(Primitive):
+    """Where each row's items start, and the total last. Checks the lengths."""
+
+    @staticmethod
+    def infer(lengths: Type, *, total: Size) -> Type:
+        return Type(POSITION, [lengths.shape[0] + 1])
+
+    @staticmethod
+    def compute(xp: Namespace, lengths: Array, *, total: int) -> Array:
+        check_lengths(xp, lengths, total, 0)
+        return np.cumulative_sum(lengths, dtype=POSITION, include_initial=True)
+
+
+class ItemRows(Primitive):
+    """The row that each item belongs to."""
+
+    @staticmethod
+    def infer(offsets: Type, *, total: Size) -> Type:
+        return Type(POSITION, [total])
+
+    @staticmethod
+    def compute(xp: Namespace, offsets: Array, *, total: int) -> Array:
+        return np.repeat(np.arange(len(offsets) - 1, dtype=POSITION), np.diff(offsets))
+
+
+class Pool(Primitive):
+    """Reduce the items between each of the first `rows` offsets and the next."""
+
+    @staticmethod
+    def infer(items: Type, offsets: Type, *, kind: str, rows: Size) -> Type:
+        return Type(items.dtype, (rows, *items.shape[1:]))
+
+    @staticmethod
+    def compute(xp: Namespace, items: Array, offsets: Array, *, kind: str, rows: int) -> Array:
+        return libraries.segment_reduce(items, np.diff(offsets[: rows + 1]), kind)
+
+
+class GroupIds(Primitive):
+    """Distinct ids, each id's group, the positions sorted by group, and the groups' offsets in those."""
+
+    @staticmethod
+    def infer(ids: Type) -> tuple[Type, ...]:
+        per_id = Type(POSITION, ids.shape)
+        return (
+            Type(ids.dtype, [sizes.unknown("distinct")]),
+            per_id,
+            per_id,
+            Type(POSITION, [ids.shape[0] + 1]),
+        )
+
+    @staticmethod
+    def compute(xp: Namespace, ids: Array) -> tuple[Array, ...]:
+        distinct, groups = libraries.unique_in_order(ids)
+        offsets = np.cumulative_sum(np.bincount(groups, minlength=len(ids)), include_initial=True)
+        return distinct, *(x.astype(POSITION) for x in (groups, np.argsort(groups, stable=True), offsets))
+
+
+class MatMulOverRows(Primitive):
+    """The transpose of a [rows, m] times b [rows, n]: a weight's gradient."""
+
+    @staticmethod
+    def infer(a: Type, b: Type) -> Type:
+        return Type(a.dtype, (a.shape[1], b.shape[1]))
+
+    @staticmethod
+    def compute(xp: Namespace, a: Array, b: Array) -> Array:
+        return a.T @ b
+
+
+class RandomFraction(Elementwise):
+    """The uniform number that `Random` draws at each position."""
+
+    @staticmethod
+    def infer(key: Type, positions: Type) -> Type:
+        return Type(np.float32, broadcast_shapes(key.shape, positions.shape))
+
+    @staticmethod
+    def compute(xp: Namespace, key: Array, positions: Array) -> Array:
+        return random.fractions(int(key), 0, positions.size).reshape(positions.shape)
+
+
+class Check(Primitive):
+    """Stops the run. The array executor then repeats it and words the error."""
+
+    has_effect = True
+
+    @staticmethod
+    def infer(condition: Type) -> tuple[()]:
+        return ()
+
+    @staticmethod
+    def compute(xp: Namespace, condition: Array) -> tuple[()]:
+        if not np.all(condition):
+            raise DataError("A check failed.")
+        return ()
+
+
+# These are not registered, since exporters and other executors never meet them.
+OFFSETS, ITEM_ROWS, POOL, GROUP_IDS = Offsets(), ItemRows(), Pool(), GroupIds()
+MATMUL_OVER_ROWS, RANDOM_FRACTION, CHECK = MatMulOverRows(), RandomFraction(), Check()
+
+rewrite = RuleSet(simplify.rewrite)
+
+
+@rewrite(REQUIRE)
+def require_as_check(condition: Value, subject: Value, *, problem: str) -> tuple[Value, ...]:
+    return CHECK.outputs(condition)
+
+
+@rewrite(REQUIRE_FINITE)
+def finite_as_check(x: Value, *, what: str) -> tuple[Value, ...]:
+    return CHECK.outputs(ops.is_finite(x))
+
+
+@rewrite(SEGMENT_REDUCE)
+def pool_by_offsets(items: Value, lengths: Value, *, kind: str) -> Value:
+    return POOL(items, OFFSETS(lengths, total=items.shape[0]), kind=kind, rows=lengths.shape[0])
+
+
+@rewrite(REPEAT)
+def repeat_by_gathering(x: Value, lengths: Value, *, total: Size | None) -> Value | None:
+    """Kernels read through a gather, so the repeated rows are never stored."""
+    return None if total is None else ops.gather(x, ITEM_ROWS(OFFSETS(lengths, total=total), total=total))
+
+
+@rewrite(UNIQUE)
+def group_ids(ids: Value) -> tuple[Value, Value] | None:
+    if ids.dtype.kind != "i":
+        return None
+    distinct, groups, _, _ = GROUP_IDS.outputs(ids)
+    return distinct, ops.cast(groups, np.int64)
+
+
+@rewrite(SCATTER_ADD)
+def pool_duplicates(rows: Value, ids: Value, *, size: Size, axis: int) -> Value | None:
+    """Each distinct id's sum is then made by one task, in registers, just before its row is updated."""
+    groups = ids.inputs[0] if ids.op is CAST else ids
+    if groups.node is None or groups.op is not GROUP_IDS or groups.index != 1 or axis != 0:
+        return None
+    distinct, _, order, offsets = groups.node.outputs
+    return (
+        POOL(ops.gather(rows, order), offsets, kind="sum", rows=size) if size == distinct.shape[0] else None
+    )
+
+
+@rewrite(GATHER)
+def reorder_operands(x: Value, order: Value, *, axis: int) -> Value | None:
+    """Weighting a gradient's rows then happens inside the pooling loop."""
+    if order.op is not GROUP_IDS or order.index != 2 or x.op is not ops.multiply or axis != 0:
+        return None
+    a, b = (ops.gather(y, order) if y.ndim == x.ndim and y.shape[0] == x.shape[0] else y for y in x.inputs)
+    return a * b
+
+
+@rewrite(MATMUL)
+def thin_product_as_loop(a: Value, b: Value) -> Value | None:
+    """With a size of 1, a register tile would be mostly empty, and a loop also fuses with its neighbours."""
+    if a.shape[-1] == 1:
+        return a * b
+    if b.shape[-1] == 1 and not _over_rows(a, b):
+        return ops.reduce_sum(a * ops.transpose(b), -1, keepdims=True)
+    return None
+
+
+@rewrite(MATMUL)
+def product_over_rows(a: Value, b: Value) -> Value | None:
+    if not _over_rows(a, b):
+        return None
+    a = ops.transpose(a)
+    if 1 in (a.shape[1], b.shape[1]):
+        return ops.reshape(ops.reduce_sum(a * b, 0), (a.shape[1], b.shape[1]))
+    return MATMUL_OVER_ROWS(a, b)
+
+
+def _over_rows(a: Value, b: Value) -> bool:
+    return a.op is TRANSPOSE and a.ndim == b.ndim == 2 and not isinstance(b.shape[0], int)
+
+
+@rewrite(CONCAT)
+def stack_as_concat(*parts: Value, axis: int) -> Value | None:
+    """A model that both stacks and joins its embeddings then stores them once."""
+    if axis != 1 or not all(
+        p.op is RESHAPE and p.ndim == 3 and p.inputs[0].shape == p.shape[::2] for p in parts
+    ):
+        return None
+    rows, _, width = parts[0].shape
+    return ops.reshape(ops.concat([part.inputs[0] for part in parts], 1), (rows, len(parts), width))
+
+
+@rewrite(SIZES)
+def one_size_at_a_time(*, items: Shape) -> Value | None:
+    return ops.concat([ops.size_vector((item,)) for item in items], 0) if len(items) > 1 else None
+
+
+@rewrite(random.RANDOM)
+def random_as_loop(key: Value, *, shape: Shape, normal: bool, offset: float, scale: float) -> Value:
+    positions = ops.reshape(ops.arange(sizes.count(shape)), shape)
+    x = RANDOM_FRACTION(key, positions)
+    if normal:
+        x = ops.sqrt(-2 * ops.log(1 - x)) * ops.cos(2 * math.pi * RANDOM_FRACTION(-1 - key, positions))
+    return x * scale + offset

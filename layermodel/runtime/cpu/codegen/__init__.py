@@ -1,0 +1,1 @@
+"""Writing and compiling native code through llvmlite."""

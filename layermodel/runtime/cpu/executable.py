@@ -1,0 +1,103 @@
+"""Runs a graph as native plans, with array implementations between them where a node has no kernel."""
+
+import threading
+from collections.abc import Callable, Mapping
+
+from layermodel.compiler import native_ops
+from layermodel.compiler.segments import VIEWS, partition
+from layermodel.compiler.simplify import simplify
+from layermodel.errors import LayerModelError
+from layermodel.graph import Array, Graph, Node, Value
+from layermodel.runtime.array import ArrayExecutable
+from layermodel.runtime.cpu.coverage import kernel_test
+from layermodel.runtime.cpu.frame import Frame
+from layermodel.runtime.cpu.layout import Status
+from layermodel.runtime.cpu.plan import Plan
+
+Results = Mapping[str, Array]
+
+
+class _Refused(LayerModelError):
+    """A kernel's check failed."""
+
+
+class NativeSegment:
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.plan = graph, Plan(graph)
+        self._local = threading.local()
+
+    @property
+    def frame(self) -> Frame:
+        if not hasattr(self._local, "frame"):
+            self._local.frame = Frame(self.plan)
+        frame: Frame = self._local.frame
+        return frame
+
+    def __call__(self, arrays: tuple[Array, ...]) -> Results | None:
+        frame: Frame = getattr(self._local, "frame", None) or self.frame
+        status = frame.enter(arrays)
+        if not status:
+            return frame.results
+        if status == Status.TOO_SMALL:
+            frame.grow()
+            return self(arrays)
+        if status == Status.FAILED:
+            raise _Refused
+        if status == Status.MISMATCH:
+            return None
+        frame.refresh_results()
+        return frame.results
+
+
+class CompiledExecutable:
+    """Calling it runs the graph, or returns None if the arrays do not have the types it was traced for.
+
+    `array_nodes` are the nodes that have no kernel.
+    """
+
+    def __init__(self, graph: Graph, precision: str) -> None:
+        self._reference = graph
+        self._graph = lowered = simplify(graph, native_ops.rewrite)
+        parts = partition(lowered, kernel_test(lowered))
+        self.segments = [NativeSegment(p.graph) if p.native else ArrayExecutable(p.graph) for p in parts]
+        self.array_nodes: list[Node] = [
+            node
+            for p in parts
+            if not p.native
+            for node in p.graph.nodes
+            if node.inputs or node.op not in VIEWS
+        ]
+        self.run_kernels: Callable[[tuple[Array, ...]], Results | None] = self._run_segments
+        if len(parts) == 1 and parts[0].graph is lowered:
+            self.run_kernels = self.segments[0]
+        else:
+            inputs_only = Graph()
+            inputs_only.inputs = lowered.inputs
+            self._check_inputs = NativeSegment(inputs_only)
+
+    def __call__(self, arrays: tuple[Array, ...]) -> Results | None:
+        try:
+            return self.run_kernels(arrays)
+        except LayerModelError:
+            pass
+        # Nothing has been written. The array executor finds the same fault, and can say what it is.
+        return ArrayExecutable(self._reference)(arrays)
+
+    def _run_segments(self, arrays: tuple[Array, ...]) -> Results | None:
+        if self._check_inputs(arrays) is None:
+            return None
+        values: dict[Value, Array] = dict(zip(self._graph.inputs, arrays))
+        outputs = {
+            name: values[value].copy() for name, value in self._graph.outputs.items() if value in values
+        }
+        for segment in self.segments:
+            results = segment(tuple([values[value] for value in segment.graph.inputs]))
+            if results is None:
+                raise _Refused
+            values.update(zip(segment.graph.outputs.values(), results.values()))
+        given: set[Value] = set()
+        for name, value in self._graph.outputs.items():
+            if name not in outputs:
+                outputs[name] = values[value].copy() if value in given else values[value]
+                given.add(value)
+        return outputs

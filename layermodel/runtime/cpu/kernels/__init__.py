@@ -1,0 +1,1 @@
+"""The kernel families. A kernel is a frozen description that can emit its own code."""
