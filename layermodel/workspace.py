@@ -88,7 +88,7 @@ class Workspace:
         return program
 
     def run_net(self, net: Net | Message | str, num_iter: int = 1) -> None:
-        name = net if isinstance(net, str) else net.Name() if isinstance(net, Net) else _as_net(net).name
+        name = net if isinstance(net, str) else net.Name() if isinstance(net, Net) else str(_as_net(net).name)
         created = self._nets.get(name)
         if created is None:
             raise ModelError(f"Net {name!r} has not been created. Call CreateNet first, or use RunNetOnce.")

@@ -153,6 +153,8 @@ class Net:
         and their gradients, and gives the inputs' gradients. Without `output_types`, such as
         `[(np.float32, [None, 4])]`, outputs must keep the types of the first call, row counts apart.
         """
+        if not callable(f) or not (grad_f is None or callable(grad_f)):
+            raise ArgumentError(f"net.Python takes functions of (inputs, outputs), not {f!r} and {grad_f!r}.")
 
         def add(inputs: Any = (), outputs: Any = None, **arguments: Any) -> Any:
             inputs, outputs = blob_list(inputs), self._outputs("Python", outputs)
@@ -259,7 +261,8 @@ class Net:
 
     def _call_operator(self, op_type: str, /, inputs: Any = (), outputs: Any = None, **arguments: Any) -> Any:
         outputs = self._outputs(op_type, outputs)
-        return self.add_operator(CreateOperator(op_type, inputs, outputs, **arguments))
+        self.add_operator(CreateOperator(op_type, inputs, outputs, **arguments))
+        return _one_or_many([BlobReference(blob, self) for blob in outputs])
 
     def _outputs(self, op_type: str, outputs: Any) -> list[BlobReference]:
         if outputs is None or isinstance(outputs, int):

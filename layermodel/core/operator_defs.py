@@ -68,5 +68,6 @@ def CreateOperator(
     given = {key: value for key, value in arguments.items() if value is not None}
     if operator_type in OPERATORS:
         OPERATORS[operator_type].check_arguments(given)
+        op.output.extend(OPERATORS[operator_type].implied_outputs(op.input, op.output, given))
     op.arg.extend(make_argument(key, value) for key, value in given.items())
     return op

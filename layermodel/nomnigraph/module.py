@@ -148,7 +148,8 @@ class NNModule(Drawable):
     def match(self, pattern: NNMatchGraph) -> Iterator[NNSubgraph]:
         """A subgraph for each node at which the pattern fits. The module may be edited between matches."""
         source = pattern.source()
-        for start in (*self._graph.ranks, *self._graph.readers):
+        starts: list[Node | Value] = [*self._graph.ranks, *self._graph.readers]
+        for start in starts:
             if start in self._graph and (found := matching.match(source, start, self._graph.readers)):
                 subgraph = NNSubgraph(self._handles.of(found.values()))
                 subgraph.induceEdges()

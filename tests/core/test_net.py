@@ -200,3 +200,9 @@ def test_printing_gives_one_line_per_operator():
         "  x_grad = ScaleGradient(x, y, y_grad) on cuda:0",
         "  outputs: y",
     ]
+
+
+def test_a_blob_that_an_operator_changes_without_naming_it_is_written_but_not_returned():
+    net = core.Net("net")
+    assert net.IndexGet(["index", "keys"], "out") == "out"
+    assert net.Proto().op[0].output == ["out", "index"]

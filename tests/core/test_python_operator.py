@@ -120,7 +120,7 @@ def test_faulty_functions(f, grad_f, error, message):
 def test_bad_arguments_and_functions_of_another_process_are_refused():
     net = batch_net()
     with pytest.raises(ArgumentError, match="takes functions"):
-        net.Python("cube")("x")
+        net.Python("x", "y")
     with pytest.raises(ArgumentError, match="output type is a pair"):
         net.Python(cube, output_types=[np.float32])("x")
     with pytest.raises(ModelError, match="another process"):

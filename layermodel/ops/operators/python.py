@@ -22,8 +22,6 @@ def register_functions(
     outputs: Sequence[str],
 ) -> str:
     """The token for one operator. It is random, so a net from another process finds no function here."""
-    if not callable(f) or not (grad_f is None or callable(grad_f)):
-        raise ArgumentError(f"net.Python takes functions of (inputs, outputs), not {f!r} and {grad_f!r}.")
     if output_types is not None and len(output_types) != len(outputs):
         raise ModelError(f"There are {len(outputs)} outputs but {len(output_types)} output_types.")
     forward = Callback(f, [inputs.index(name) if name in inputs else None for name in outputs])
