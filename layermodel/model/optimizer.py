@@ -253,14 +253,15 @@ class Optimizer(Rule, metaclass=_TakesPolicyKeywords):
         signature = inspect.signature(cls.__init__).parameters if cls.__init__ is not object.__init__ else {}
         own = {*signature, *getattr(cls, "__dataclass_fields__", ())}
         takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature.values())
-        if takes_any and not hasattr(cls, "__dataclass_fields__"):
+        has_rule = cls.update is not Optimizer.update
+        if not has_rule or (takes_any and not hasattr(cls, "__dataclass_fields__")):
             own.update(keywords)
         options = {name: keywords.pop(name) for name in list(keywords) if name not in own}
         common = {name: options.pop(name) for name in _COMMON_SETTINGS if name in options}
         vars(self).update(_aux_params=AuxiliaryParameters([], []), _lr_multiplier=None, _usage=_Usage("", 0))
         cls.__init__(self, *args, **keywords)
         vars(self).update(common | ({"policy_options": options} if options else {}))
-        if cls.update is not Optimizer.update:
+        if has_rule:
             self._check_common_settings(options, own)
 
     def _check_common_settings(self, options: dict[str, Any], own: set[str]) -> None:

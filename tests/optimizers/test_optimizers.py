@@ -81,6 +81,17 @@ def test_any_rank_trains_and_a_zero_gradient_stays_finite(optimizer, shape):
     assert weight.shape == shape and np.all(np.isfinite(weight)) and np.all(weight < 1)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("optimizer", OPTIMIZERS, ids=repr)
+def test_compiled_steps_on_a_table_agree_with_the_array_executor(optimizer, monkeypatch):
+    weights = {}
+    for executor in ("array", "compiled"):
+        monkeypatch.setenv("LAYERMODEL_EXECUTOR", executor)
+        training = Training(WEIGHT, optimizer, sparse=True)
+        weights[executor] = [training.step(grad, [3, 1, 3, i]) for i, grad in enumerate(GRADS[:4])]
+    assert_close(weights["compiled"], weights["array"], 1e-5)
+
+
 def test_f1_a_repeated_id_is_summed_without_an_aggregator():
     assert_close(Training([[0]], o.AdagradOptimizer(0.1, 0), sparse=True).step([[1], [1]], [0, 0]), -0.1)
     assert fetch("w_squared_sum") == 4

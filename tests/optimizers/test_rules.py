@@ -14,6 +14,7 @@ from layermodel import core, ops, workspace
 from layermodel import optimizers as o
 from layermodel import regularizers as r
 from layermodel.errors import LayerModelError, ModelError
+from layermodel.runtime.program import Program
 from tests.optimizers.samples import Training, assert_close
 
 
@@ -35,6 +36,14 @@ def test_a_ten_line_optimizer_trains_a_table(executor):
     assert_close(training.step([[3, -1], [1, -1]], [2, 2]), [[0, 0], [0, 0], [-0.5, 0.5]])
     assert_close(training.step([[-1, 90], [1, 1]], [2, 0]), [[-0.25, -0.25], [0, 0], [-0.75, 0.25]])
     assert_close(workspace.FetchBlob("w_momentum"), [[0.5, 0.5], [0, 0], [0.5, 44.5]])
+
+
+def test_a_users_rule_is_compiled_whole(monkeypatch):
+    monkeypatch.setenv("LAYERMODEL_EXECUTOR", "compiled")
+    training = Training(np.zeros((3, 2)), Lion(1, beta2=0.5, policy="exp", gamma=0.5), sparse=True)
+    training.step([[3, -1]], [2])
+    program = Program(training.net, keep=[], fields=["ids", "g"])
+    assert not program.executable_for(workspace.FetchBlobs(list(program.inputs))).array_nodes
 
 
 def test_a_net_is_plain_data():
@@ -139,6 +148,15 @@ def test_an_optimizer_in_caffe2s_style_adds_operators_itself():
     optimizer = Handwritten(0.2, policy="exp", gamma=0.5)
     assert_close(Training([[1]], optimizer, sparse=True).step([[1], [2]], [0, 0]), 0.9)
     assert optimizer.get_auxiliary_parameters().local == ["w_squares"]
+
+
+def test_an_optimizer_without_a_rule_takes_only_its_own_keywords():
+    class Handwritten(o.Optimizer):
+        def __init__(self, alpha):
+            self.alpha = alpha
+
+    with pytest.raises(TypeError, match="policy"):
+        Handwritten(0.1, policy="exp")
 
 
 def test_a_subclass_of_a_built_in_optimizer_still_takes_policy_options():
