@@ -1,8 +1,10 @@
 """What is checked of an operator, given a `Case`."""
 
 import numpy as np
+import pytest
 
 from layermodel import core
+from layermodel.errors import DataError
 from layermodel.graph import sizes
 from layermodel.graph.types import bind_shapes
 from layermodel.ops import get_operator
@@ -11,6 +13,7 @@ from layermodel.runtime.array import ArrayExecutable, accepts
 from layermodel.runtime.program import Program, as_blob
 
 STEP = 1e-6  # of the finite differences
+MANY = 67  # copies of a batch, enough for several vectors and tiles with a remainder
 
 
 class Sample:
@@ -24,7 +27,9 @@ class Sample:
             f"x{case.in_place[i]}" if i in case.in_place else f"y{i}" for i in range(case.outputs)
         ]
         self.fields = [self.inputs[i] for i in case.batched]
-        getattr(self.net, case.operator)(self.inputs, self.outputs, random_seed=7, **case.arguments)
+        self.net.add_operator(
+            core.CreateOperator(case.operator, self.inputs, self.outputs, random_seed=7, **case.arguments)
+        )
         self.net.count_random_steps_in("step")
         self.feed["step"] = np.zeros(1, np.int64)
         self.weights, self.gradients = {}, {}
@@ -65,9 +70,6 @@ class Sample:
         results = program.run(arrays)
         return dict(zip(program.inputs, arrays)) | {name: np.array(x) for name, x in results.items()}
 
-    def without_rows(self):
-        return {self.inputs[i]: self.feed[self.inputs[i]][:0] for i in self.case.batched}
-
 
 def assert_same(got, want, tolerance, what):
     assert (got.dtype, got.shape) == (want.dtype, want.shape), what
@@ -103,9 +105,9 @@ def check_types(case):
         _check_every_node(program.graph_for(sample.arrays_for(program)), sample.arrays_for(program))
     assert_same_blobs(sample.run(program), sample.run(sample.program("array", False)), case.tolerance)
     if case.batched and case.takes_no_rows:
-        sample = Sample(case)
+        sample = Sample(case, case.repeated(0))
         program = sample.program("array")
-        empty = sample.arrays_for(program, **sample.without_rows())
+        empty = sample.arrays_for(program)
         _check_every_node(program.graph_for(empty), empty)
 
 
@@ -147,13 +149,17 @@ def check_gradient(case):
 
 
 def check_executor(case, executor):
-    """Outputs, gradients and state agree with the array executor's, also for a batch without rows."""
+    """Outputs, gradients and state agree with the array executor's, also with no rows and with many."""
     sample = Sample(case).add_backward_pass()
     program, reference = sample.program(executor), sample.program("array")
     assert_same_blobs(sample.run(program), sample.run(reference), case.tolerance)
-    if case.batched and case.takes_no_rows:
-        empty = Sample(
-            case, list({**dict(zip(sample.inputs, case.arrays)), **sample.without_rows()}.values())
-        )
-        feed = empty.add_backward_pass().feed
-        assert_same_blobs(sample.run(program, **feed), sample.run(reference, **feed), case.tolerance)
+    for copies in [MANY, *[0] * case.takes_no_rows] if case.batched else []:
+        other = Sample(case, case.repeated(copies))
+        try:
+            feed = other.add_backward_pass().feed
+        except DataError:  # repeating spoils sorted inputs
+            with pytest.raises(DataError):
+                other.run(other.program(executor))
+        else:
+            got, want = sample.run(program, **feed), sample.run(reference, **feed)
+            assert_same_blobs(got, want, case.tolerance * max(copies, 1))

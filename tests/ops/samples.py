@@ -41,6 +41,13 @@ class Case:
     def batched(self):
         return [i for i, x in enumerate(self.inputs) if isinstance(x, rows)]
 
+    def repeated(self, copies):
+        """The arrays for a batch that is this one so many times over."""
+        return [
+            np.concatenate([x[:0], *[x] * copies]) if i in self.batched else x
+            for i, x in enumerate(self.arrays)
+        ]
+
 
 @dataclass
 class rows:

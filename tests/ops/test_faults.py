@@ -8,11 +8,13 @@ from layermodel import core, workspace
 from tests.ops.running import gradients, run
 from tests.ops.samples import int32, int64
 
+pytestmark = pytest.mark.usefixtures("executor")
+
 f32 = np.float32
 POOLS = ["Sum", "Mean", "Max", "LogSumExp", "LogMeanExp"]
 
 
-def test_f4_pow_with_a_second_consumer(executor):
+def test_f4_pow_with_a_second_consumer():
     net = core.Net("net")
     total = net.Add([net.Pow("x", exponent=2.0), net.Scale("x", scale=10.0)])
     gradient = net.AddGradientOperators([total])["x"]

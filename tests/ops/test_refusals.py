@@ -7,6 +7,8 @@ from layermodel.errors import LayerModelError
 from tests.ops.running import run
 from tests.ops.samples import floats, int32, int64, rows
 
+pytestmark = pytest.mark.usefixtures("executor")
+
 TABLE, IDS, X = floats(3, 2), rows(int64(0, 1, 2)), rows(floats(3, 4))
 
 

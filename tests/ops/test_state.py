@@ -12,6 +12,13 @@ from layermodel.errors import DataError
 from tests.ops.running import run
 from tests.ops.samples import int64
 
+pytestmark = [
+    pytest.mark.usefixtures("executor"),
+    pytest.mark.parametrize(
+        "executor", ["array", pytest.param("compiled", marks=pytest.mark.slow)], indirect=True
+    ),
+]
+
 KEYS = st.sampled_from([-(2**63), 2**63 - 1, 2**53, 2**53 + 1]) | st.integers(-5, 5)
 BATCHES = st.lists(st.lists(KEYS, max_size=7), min_size=1, max_size=6)
 
@@ -129,3 +136,8 @@ def test_merging_id_lists(rows):
     merged = [sorted({*left, *right}) for left, right in rows]
     assert_array_equal(lengths, [len(row) for row in merged])
     assert ids.tolist() == [x for row in merged for x in row]
+
+
+def test_index_get_keeps_new_keys_although_the_index_is_not_named_as_an_output():
+    step = created("IndexGet", {"index": run("LongIndexCreate"), "keys": None}, ["out"])
+    assert [step(keys=[8]), step(keys=[9, 8])] == [[[1]], [[2, 1]]]

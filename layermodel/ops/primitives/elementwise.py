@@ -35,7 +35,7 @@ def as_value(x: Operand, dtype: DTypeLike) -> Value:
         return x
     if isinstance(x, Dim):
         return cast(reshape(size_vector((x,)), ()), dtype)
-    limits = np.iinfo(np.dtype(dtype)) if np.dtype(dtype).kind in "iu" else None
+    limits = np.iinfo(np.dtype(dtype).name) if np.dtype(dtype).kind in "iu" else None
     if limits and not (limits.min <= x <= limits.max and x == int(x)):
         raise DataError(f"The number {x} does not fit {np.dtype(dtype)}. Cast to a type that holds it first.")
     return constant(x, dtype)
