@@ -1,7 +1,8 @@
 """A model's inputs and outputs as flat lists of named arrays."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, TypeAlias
 from urllib.parse import unquote
 
@@ -90,6 +91,22 @@ def in_order(leaves: Sequence[Leaf], batch: Batch) -> list[Array]:
         names = ", ".join(leaf.name for leaf in leaves)
         raise DataError(f"The model takes {len(leaves)} arrays, not {len(batch)}: {names}.")
     return list(batch)
+
+
+def in_batches(leaves: Sequence[Leaf], arrays: Sequence[Array], rows: int) -> Iterator[list[Array]]:
+    """The arrays, cut into batches of so many rows."""
+    bounds: dict[str | None, Array] = {None: np.append(np.arange(0, len(arrays[0]), rows), len(arrays[0]))}
+    are_lengths = {leaf.lengths for leaf in leaves}
+    for leaf, array in zip(leaves, arrays):
+        if leaf.blob in are_lengths:
+            bounds[leaf.blob] = np.append(0, np.cumsum(array))[bounds[leaf.lengths]]
+    for i in range(len(bounds[None]) - 1):
+        yield [array[slice(*bounds[leaf.lengths][i : i + 2])] for leaf, array in zip(leaves, arrays)]
+
+
+def picker(keys: Sequence[Any]) -> Callable[[Any], tuple[Array, ...]]:
+    """Like `itemgetter`, but it always returns a tuple."""
+    return itemgetter(*keys) if len(keys) > 1 else lambda items: tuple([items[key] for key in keys])
 
 
 def _find(leaf: Leaf, batch: Mapping[Any, Array]) -> Array:

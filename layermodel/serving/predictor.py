@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property
-from operator import itemgetter
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from layermodel.core import Net
 from layermodel.core.wire import Message
@@ -14,14 +15,19 @@ from layermodel.errors import did_you_mean
 from layermodel.graph import Array
 from layermodel.ops.primitives.libraries import aligned_copy
 from layermodel.serving.init_nets import model_from_nets
-from layermodel.serving.leaves import Batch, in_order
+from layermodel.serving.leaves import Batch, in_batches, in_order, picker
 from layermodel.serving.programs import program_for
+from layermodel.serving.ranking import Ranking, RequestScorer, best, context_columns, names_in
 from layermodel.serving.rows import Converter, converter_for
 from layermodel.serving.saved_model import SavedModel
 from layermodel.serving.storage import PathLike
 
 if TYPE_CHECKING:
     from layermodel.data import DataSpec
+
+# Contexts that differ only in the order of their keys, or in keys that the model ignores, share a program.
+_SCORERS_KEPT, _PROGRAMS_KEPT = 1024, 16
+_ROWS_AT_ONCE = 1024  # keeps the buffers small, however long the table
 
 
 class Outputs(list[Array]):
@@ -97,6 +103,8 @@ class Predictor:
         order = [position[blob] for blob in self.program.inputs]
         self._from_list = picker(order)
         self._from_dict = picker([self.input_names[i] for i in order])
+        self._scorers: dict[object, RequestScorer] = {}
+        self._scorer = lru_cache(_PROGRAMS_KEPT)(partial(RequestScorer, model, precision))
         self._output_blobs = [leaf.blob for leaf in model.output_leaves]
         self._positions = {name: i for i, name in enumerate(self.output_names)}
         for i, leaf in enumerate(model.output_leaves):
@@ -117,7 +125,37 @@ class Predictor:
 
     def predict(self, rows: Any) -> Outputs:
         """Score raw rows: a dict for one row, a list of dicts, a data frame or an Arrow table."""
-        return self.run(self.convert(rows))
+        arrays = self.convert(rows)
+        # Only for a model of raw columns is it certain that each row's outputs depend on that row alone.
+        if len(arrays[0]) <= _ROWS_AT_ONCE or self.model.features is None:
+            return self.run(arrays)
+        parts = list(map(self.run, in_batches(self.model.input_leaves, arrays, _ROWS_AT_ONCE)))
+        parts[0][:] = map(np.concatenate, list(zip(*parts)))
+        return parts[0]
+
+    def rank(
+        self,
+        context: Any,
+        candidates: Any,
+        k: int | None = None,
+        *,
+        by: str | None = None,
+        column: int | None = None,
+    ) -> Ranking:
+        """The `k` best candidates for one request, whose own side of the net is computed only once.
+
+        `context` is one raw row with the request's columns, and `candidates` are raw rows with the other
+        columns. Both may instead hold input arrays, as `run` takes them, the context's with one row; lists
+        of arrays are split by `feature_is_request_only`. The order is that of the output `by`, by default
+        `score` or else the first, and of its `column` if it has several.
+        """
+        key = (tuple(context) if type(context) is dict else names_in(context), by)
+        scorer = self._scorers.get(key)
+        if scorer is None:
+            if len(self._scorers) >= _SCORERS_KEPT:
+                self._scorers = {}
+            scorer = self._scorers[key] = self._scorer(context_columns(self.model, key[0]), by)
+        return best(scorer.scores(context, candidates), k, column)
 
     @cached_property
     def convert(self) -> Converter:
@@ -136,10 +174,8 @@ class Predictor:
                 pass
         return self._from_list(in_order(self.model.input_leaves, inputs))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Predictor.from_model, (self.model, self.precision)
+
     def __repr__(self) -> str:
         return f"Predictor({len(self.input_names)} inputs -> {', '.join(self.output_names)})"
-
-
-def picker(keys: Sequence[Any]) -> Callable[[Any], tuple[Array, ...]]:
-    """Like `itemgetter`, but it always returns a tuple."""
-    return itemgetter(*keys) if len(keys) > 1 else lambda items: tuple([items[key] for key in keys])

@@ -3,51 +3,73 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from layermodel.errors import DataError
 from layermodel.graph import Array
+from layermodel.graph.dataflow import ancestors
 from layermodel.graph.types import STRING
+from layermodel.ops.primitives.strings import LOOKUP
 from layermodel.serving.leaves import Leaf
+from layermodel.serving.programs import graph_for
 
 if TYPE_CHECKING:
     from layermodel.serving.saved_model import SavedModel
 
+# Each batch's rows, and the limit of ids that declare none. With a limit of 1, every list has one item.
+_BATCHES = ((61, 1000), (7, 3), (2, 1), (1, 1))
 _WORDS = np.array(["", "a", "never seen", "café", "0", "日本語"], STRING)
 
 
 def made_up_batches(model: SavedModel) -> list[list[Array]]:
-    """Batches from varied to tame; a net may refuse the varied ones. None if an input has no type."""
+    """Batches from varied to tame; a net may refuse the varied ones. None if an input has no type.
+
+    They mix the vocabularies' own keys with unseen values, empty lists and, for raw columns, gaps.
+    """
     if not all(leaf.is_typed for leaf in model.input_leaves):
         return []
     random = np.random.default_rng(0)
-    return [_batch(model, rows, spread, {}, random) for rows, spread in ((61, 1000), (7, 3), (2, 1), (1, 1))]
+    keys: dict[str, Array] = {}
+    with suppress(DataError):
+        for node in graph_for(model, _batch(model, 2, 1, {}, random)).nodes:
+            for column, vocabulary in zip(
+                node.inputs, node.attrs["vocabularies"] if node.op is LOOKUP else ()
+            ):
+                sources = [v for v in ancestors(column) if v.node is None and v.dtype == vocabulary.dtype]
+                if sources and len(vocabulary):
+                    keys[sources[0].name] = random.choice(vocabulary.keys(), 256)
+    return [_batch(model, rows, limit, keys, random) for rows, limit in _BATCHES]
 
 
 def _batch(
-    model: SavedModel, rows: int, spread: int, known: Mapping[str, Array], random: np.random.Generator
+    model: SavedModel, rows: int, limit: int, keys: Mapping[str, Array], random: np.random.Generator
 ) -> list[Array]:
-    """Ids without a declared limit lie below `spread`; if that is 1, every list has one item."""
     leaves = model.input_leaves
     are_lengths = {leaf.lengths for leaf in leaves}
     arrays: dict[str, Array] = {}
     for leaf in leaves:
         shape = (int(arrays[leaf.lengths].sum()) if leaf.lengths else rows, *leaf.dtype.shape)
         if leaf.blob in are_lengths:
-            values = random.integers(0, 5, shape) if spread > 1 else np.ones(shape)
+            values = random.integers(0, 5, shape) if limit > 1 else np.ones(shape)
         else:
-            values = _values(leaf, shape, spread, random)
+            values = _values(leaf, shape, limit, random)
+            if leaf.blob in keys:
+                values = np.where(random.random(shape) < 0.7, random.choice(keys[leaf.blob], shape), values)
+            if model.features is not None and leaf.dtype.base.kind == "f" and not leaf.lengths:
+                values[random.random(shape) < 0.1] = np.nan
         arrays[leaf.blob] = values.astype(leaf.dtype.base)
     return [arrays[leaf.blob] for leaf in leaves]
 
 
-def _values(leaf: Leaf, shape: tuple[int, ...], spread: int, random: np.random.Generator) -> Array:
+def _values(leaf: Leaf, shape: tuple[int, ...], limit: int, random: np.random.Generator) -> Array:
     match leaf.dtype.base.kind:
         case "f":
-            return random.standard_normal(shape) if spread > 1 else random.uniform(0.1, 0.9, shape)
+            return random.standard_normal(shape) if limit > 1 else random.uniform(0.1, 0.9, shape)
         case "O":
             return random.choice(_WORDS, shape)
         case "b":
             return random.random(shape) < 0.5
-    return random.integers(0, leaf.metadata.categorical_limit or spread, shape)
+    return random.integers(0, leaf.metadata.categorical_limit or limit, shape)

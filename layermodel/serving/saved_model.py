@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from layermodel.data import DataSpec
 
 FORMAT = FolderFormat("model", version=1)
-NET_FILE = "predict_net.pb"
+NET_FILE = "net.pb"
 # These call functions of the process that made them, so no file can hold them.
 _UNSTORABLE = {"Python"}
 
@@ -172,6 +172,15 @@ class SavedModel:
     def output_leaves(self) -> list[Leaf]:
         """One per array that the net gives."""
         return leaves_of(self.outputs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For passing a model to another process. The message classes have no module to be found in."""
+        rest = dict(self.parameters), self.inputs, self.outputs, self.features, self.metadata
+        return _from_parts, (self.net.SerializeToString(), *rest)
+
+
+def _from_parts(net: bytes, *rest: Any) -> SavedModel:
+    return SavedModel(as_net_def(net), *rest)
 
 
 def check_destination(folder: PathLike) -> None:

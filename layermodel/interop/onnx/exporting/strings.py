@@ -1,0 +1,54 @@
+"""ONNX forms of vocabularies and hashing."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from layermodel.graph import Array, Node
+from layermodel.interop.onnx.exporting.builder import Builder, Tensor, utf8
+
+
+def _positions(b: Builder, column: Tensor, keys: Array) -> Tensor:
+    """1 plus each value's position among the keys, or 0."""
+    ends_in_nan = keys.dtype.kind == "f" and len(keys) > 0 and np.isnan(keys[-1])
+    listed = keys[:-1] if ends_in_nan else keys
+    if not len(listed):
+        found = b("Expand", [0], b("Shape", column))
+    else:
+        name, attribute = {
+            "O": ("keys_strings", ir.AttrStrings),
+            "i": ("keys_int64s", ir.AttrInt64s),
+            "f": ("keys_floats", ir.AttrFloat32s),
+        }[keys.dtype.kind]
+        found = b(
+            "LabelEncoder",
+            column,
+            domain="ai.onnx.ml",
+            values_int64s=ir.AttrInt64s("values_int64s", range(1, len(listed) + 1)),
+            default_int64=0,
+            **{name: attribute(name, utf8(listed) if keys.dtype.kind == "O" else listed.tolist())},
+        )
+    return b("Where", b("IsNaN", column), [len(keys)], found) if ends_in_nan else found
+
+
+def _side_by_side(b: Builder, columns: list[Tensor]) -> Tensor:
+    return b("Concat", *(b("Unsqueeze", column, [1]) for column in columns), axis=1)
+
+
+def _lookup(b: Builder, node: Node, *columns: Tensor) -> Tensor:
+    vocabularies = node.attrs["vocabularies"]
+    return _side_by_side(
+        b, [_positions(b, x, vocabulary.keys()) for x, vocabulary in zip(columns, vocabularies)]
+    )
+
+
+def _hash(b: Builder, node: Node, *columns: Tensor) -> Tensor:
+    hashes = [
+        b("MurmurHash3", x, domain="com.microsoft", seed=node.attrs["seed"], positive=1) for x in columns
+    ]
+    return _side_by_side(b, [b.cast(x, np.uint32, np.int64) for x in hashes])
+
+
+RULES: dict[str, Callable[..., Any]] = {"Hash": _hash, "Lookup": _lookup}
