@@ -2,12 +2,12 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from layermodel.core.blobs import BlobReference, GradientSlice
 from layermodel.core.wire import Message, OperatorDef, arguments_of, input_names, make_argument
-from layermodel.ops import get_operator
+from layermodel.ops.registry import GradientKind, get_operator
 
 Gradient = BlobReference | GradientSlice
 ForwardKey = tuple[str, tuple[str, ...], tuple[str, ...]]
@@ -56,8 +56,8 @@ class _Part:
 
 
 class _Backward:
-    def __init__(self, taken: Collection[str], state: Collection[str]) -> None:
-        self._taken, self._state = taken, state
+    def __init__(self, taken: Collection[str]) -> None:
+        self._taken = taken
         self._ops: list[tuple[Message, list[_Part]]] = []
         self._parts: dict[str, list[_Part]] = {}
         self._gradients: dict[str, list[str]] = {}
@@ -70,15 +70,15 @@ class _Backward:
         else:
             self._parts[blob] = [_Part(None, blobs=[gradient])]
 
-    def visit(self, op: Message, later_twins: int) -> None:
+    def visit(self, op: Message, later_twins: int, resets: Collection[str]) -> None:
         reached = [i for i, blob in enumerate(op.output) if blob in self._parts]
         if not reached:
             return
-        kinds = get_operator(op.type).gradient_kinds(len(op.input), arguments_of(op))
+        kinds = _gradient_kinds(op)
         wanted = [i for i, kind in enumerate(kinds) if kind]
-        if op.type == "StopGradient" or not wanted:
+        if not wanted:
             for i in reached:
-                self._end_at(op, op.output[i])
+                self._end_at(op, op.output[i], op.output[i] in resets)
             return
         output_gradients = [self._total(op.output[i], may_be_sparse=False)[0] for i in reached]
         gradient_op = _gradient_op(
@@ -104,9 +104,8 @@ class _Backward:
                 op.arg.append(make_argument("sparse", sparse))
         return [op for op, _ in self._ops], self._gradients
 
-    def _end_at(self, op: Message, blob: str) -> None:
+    def _end_at(self, op: Message, blob: str, rewrites_state: bool) -> None:
         """The gradient does not pass through the operator that wrote the blob."""
-        rewrites_state = blob in self._state and blob in op.input
         if rewrites_state and op.type != "StopGradient":
             return  # such as a reset of table rows: the uses before and after it all train the table
         self._total(blob, may_be_sparse=True)
@@ -145,14 +144,31 @@ def backward_pass(
     """
     producers = {blob: op for op in net.op for blob in op.output}
     state = set(input_names(net))
-    backward = _Backward({*producers, *state, *net.external_input, *filter(None, seeds.values())}, state)
+    backward = _Backward({*producers, *state, *net.external_input, *filter(None, seeds.values())})
     for blob, seed in seeds.items():
         backward.seed(blob, seed, producers.get(blob, OperatorDef()))
     seen: Counter[ForwardKey] = Counter()
-    for op in reversed(net.op):
-        backward.visit(op, seen[forward_key(op)])
+    for op, resets in reversed(list(zip(net.op, _resets(net, state)))):
+        backward.visit(op, seen[forward_key(op)], resets)
         seen[forward_key(op)] += 1
     return backward.finish()
+
+
+def _resets(net: Message, state: set[str]) -> Iterator[set[str]]:
+    """For each operator without gradients, the inputs of the net that it changes in place.
+
+    A blob stops counting as an input once any other operator has written it.
+    """
+    state = state.copy()
+    for op in net.op:
+        in_place = state.intersection(op.output).intersection(op.input)
+        resets = in_place if in_place and not any(_gradient_kinds(op)) else set()
+        state -= set(op.output) - resets
+        yield resets
+
+
+def _gradient_kinds(op: Message) -> list[GradientKind]:
+    return get_operator(op.type).gradient_kinds(len(op.input), arguments_of(op))
 
 
 def _gradient_op(like: Message, op_type: str, inputs: Iterable[str], **arguments: object) -> Message:

@@ -120,6 +120,7 @@ class Net:
         return record
 
     def set_output_record(self, record: Field) -> None:
+        """Declare the outputs, which stay fetchable whatever `keep` says."""
         self.AddExternalOutput(*record.field_blobs())
         self._output_record = record
 

@@ -157,3 +157,10 @@ def test_unknown_losses_and_seeds_that_are_no_blobs_are_refused():
         net.AddGradientOperators(["los"])
     with pytest.raises(ArgumentError, match="seed gradient of 'loss'"):
         net.AddGradientOperators({"loss": X})
+
+
+def test_no_gradient_passes_an_operator_without_one_that_overwrites_a_computed_input():
+    net = core.Net("net")
+    net.Mul(["x", "w"], "x")
+    net.ConstantFill("x", "x", value=1.0)
+    assert "w" not in net.AddGradientOperators(net.Sqr("x"))
