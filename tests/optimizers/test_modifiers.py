@@ -94,3 +94,14 @@ def test_mistakes_are_refused(make, message):
     net.AddExternalInput("fc/w")
     with pytest.raises(LayerModelError, match=message):
         make()(net, grad_map={})
+
+
+@pytest.mark.parametrize(
+    ("operator", "outputs", "arguments", "message"),
+    [("Print", 0, {"to_file": 1}, "to_file"), ("AccumulateHistogram", 2, {}, "second input")],
+)
+def test_operators_refuse_what_would_hide_outside_blobs(operator, outputs, arguments, message):
+    net = core.Net("net")
+    getattr(net, operator)(net.Const(np.float32([1])), outputs, **arguments)
+    with pytest.raises(LayerModelError, match=message):
+        workspace.RunNetOnce(net)

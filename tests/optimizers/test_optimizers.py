@@ -81,7 +81,6 @@ def test_any_rank_trains_and_a_zero_gradient_stays_finite(optimizer, shape):
     assert weight.shape == shape and np.all(np.isfinite(weight)) and np.all(weight < 1)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", OPTIMIZERS, ids=repr)
 def test_compiled_steps_on_a_table_agree_with_the_array_executor(optimizer, monkeypatch):
     weights = {}

@@ -9,16 +9,18 @@ from layermodel.ops.primitives.logging import show
 
 
 @operator(no_gradient=True)
-def Print(x: Value, *, every_n: int = 1, limit: int = 1000, label: str = "") -> None:
+def Print(x: Value, *, every_n: int = 1, limit: int = 1000, label: str = "", to_file: bool = False) -> None:
     """Write the blob's first `limit` elements to standard error, in the first run and then every n runs."""
+    _refuse_file(to_file)
     if every_n < 1:
         raise ModelError(f"every_n is {every_n}. It must be 1 or more.")
     show(x, label or x.name, int(limit), int(every_n))
 
 
 @operator(no_gradient=True)
-def Summarize(x: Value) -> Value:
+def Summarize(x: Value, *, to_file: bool = False) -> Value:
     """The least and greatest element, the mean and the sample standard deviation, as float32 [4]."""
+    _refuse_file(to_file)
     x = ops.cast(x, np.float32)
     mean = ops.reduce_mean(x)
     variance = ops.reduce_sum((x - mean) ** 2) / ops.maximum(ops.as_value(x.size, x.dtype) - 1, 1)
@@ -60,3 +62,8 @@ def check_buckets(lower_bound: float, upper_bound: float, num_buckets: int) -> N
             f"There cannot be {num_buckets} buckets from {lower_bound} to {upper_bound}. Give at least one "
             "bucket, and a lower_bound below upper_bound."
         )
+
+
+def _refuse_file(to_file: bool) -> None:
+    if to_file:
+        raise ModelError("to_file is not supported, as a net writes no files. Fetch the blob and save that.")
