@@ -163,6 +163,7 @@ def test_f32_conversions_and_comparisons():
         (lambda: Scalar(np.float32, "name"), ModelError, "BlobReference"),
         (lambda: Scalar((np.void, (2,))), ArgumentError, "needs an element type"),
         (lambda: Scalar((np.float32, (-1,))), ArgumentError, "no column type"),
+        (lambda: Scalar((np.int64, ("f8", ()))), ArgumentError, "no column type"),
         (lambda: Scalar([("a", np.int32)]), ArgumentError, "from_dtype"),
         (lambda: Scalar(np.float32, metadata=Metadata(5)), ModelError, "integer field"),
         (lambda: Scalar(np.int32, [2**40]), DataError, "cannot hold 1099511627776"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Iterator, Mapping, Sequence
+from operator import index
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -221,7 +222,7 @@ def _column_type(dtype: Any) -> DType:
     base, shape = dtype if isinstance(dtype, tuple) and len(dtype) == 2 else (dtype, ())
     try:
         base = _VOID if base is None else np.dtype(base)
-        shape = (*((shape,) if isinstance(shape, int | np.integer) else shape), *base.shape)
+        shape = (*((shape,) if isinstance(shape, int | np.integer) else map(index, shape)), *base.shape)
         base = STRING if base.base.kind in "SUT" else base.base
         result: DType = np.dtype((base, shape)) if shape and base != _VOID else base
     except (TypeError, ValueError):
