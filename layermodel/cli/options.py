@@ -1,0 +1,51 @@
+"""The arguments that several commands take, and the table that they print."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from layermodel.errors import ArgumentError
+
+ModelFolder = Annotated[Path, typer.Argument(metavar="DIR", help="A saved model.")]
+Files = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="FILE...", help="CSV, TSV, Parquet, JSON Lines, LibSVM or libFM; gzip and globs work."
+    ),
+]
+Joins = Annotated[
+    list[str] | None,
+    typer.Option("--join", metavar="FILE:KEY", help="Add the columns of an item or user table by this key."),
+]
+Header = Annotated[
+    bool | None,
+    typer.Option("--header/--no-header", help="Whether the first row holds names. Found if not given."),
+]
+Separator = Annotated[str | None, typer.Option(metavar="CHAR", help="Between cells. Found if not given.")]
+Decimal = Annotated[str | None, typer.Option(metavar="CHAR", help="The decimal mark. Found if not given.")]
+Precision = Annotated[str | None, typer.Option(metavar="float32|bfloat16", help="Of the matrix products.")]
+
+
+def names(given: Iterable[str] | None) -> list[str]:
+    """`--drop a,b --drop c` names three columns."""
+    return [name.strip() for text in given or () for name in text.split(",") if name.strip()]
+
+
+def joins(given: Iterable[str] | None) -> list[Any]:
+    from layermodel.data import Join
+
+    found = []
+    for text in given or ():
+        table, _, key = text.rpartition(":")
+        if not table or not key:
+            raise ArgumentError(f"--join is {text!r}. Give the file and its key, as in items.csv:item_id.")
+        found.append(Join(table, key))
+    return found
+
+
+def print_metrics(metrics: Mapping[str, Any]) -> None:
+    width = max(map(len, metrics), default=0)
+    for name, value in metrics.items():
+        print(f"{name:{width}}  {value:8.4f}  {value.note}".rstrip())

@@ -1,0 +1,1 @@
+from tests.training.fixtures import array_executor  # noqa: F401
