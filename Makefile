@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow lint types
+.PHONY: demo test test-slow test-gpu lint types
 
 demo: .venv/.base
 	$(BIN)/layermodel demo
@@ -11,6 +11,10 @@ test: .venv/.dev
 
 test-slow: .venv/.dev
 	$(BIN)/pytest -q -n 2 -m slow
+
+# Uses the machine's own Python, whose PyTorch has CUDA.
+test-gpu:
+	$(PYTHON) -m pytest -q -m gpu tests/cuda
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
