@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from layermodel.cli.export import read_sample, size_of
-from layermodel.errors import ModelError
+from layermodel.cli.export import read_sample, require_apart, size_of
 
 
 def convert(
@@ -23,8 +22,7 @@ def convert(
     from layermodel import interop
 
     loader = interop.loader_for(model)
-    if out.resolve() == model.resolve():
-        raise ModelError(f"--out {out} would replace the model itself. Name another folder.")
+    require_apart(model, out, "--out")
     predictor = loader.load(model)
     predictor.save(out, None if data is None else read_sample(predictor, data))
     typer.echo(f"Converted {model} ({loader.name}) to {out} ({size_of(*out.iterdir())}).")

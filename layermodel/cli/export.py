@@ -40,8 +40,9 @@ def export(
     if not (onnx or caffe2 or out):
         raise ModelError("Say what to write: --onnx FILE, --caffe2 DIR or --out DIR.")
     predictor = interop.load(model)
-    if out and out.resolve() == model.resolve():
-        raise ModelError(f"--out {out} would replace the model itself. Name another folder.")
+    for option, target in {"--onnx": onnx, "--caffe2": caffe2, "--out": out}.items():
+        if target:
+            require_apart(model, target, option)
     if out:
         check_destination(out)
     sample = None if data is None else read_sample(predictor, data)
@@ -57,6 +58,15 @@ def export(
     if caffe2:
         interop.caffe2.save(predictor, caffe2, sample)
         typer.echo(f"Wrote init_net.pb and predict_net.pb in {caffe2}.")
+
+
+def require_apart(model: Path, target: Path, option: str) -> None:
+    """Refuse a target that is the model, or one of the files that it is made of."""
+    from layermodel.serving.saved_model import FILES
+
+    source, path = model.resolve(), target.resolve()
+    if path == source or (path.parent == source and path.name in FILES):
+        raise ModelError(f"{option} {target} would replace the model itself. Name another place.")
 
 
 def read_sample(predictor: Predictor, path: Path) -> Batch:

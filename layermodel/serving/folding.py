@@ -77,7 +77,10 @@ def _evaluate(op: Message, values: dict[str, Array]) -> bool:
     size = sum(int(value.size) * value.dtype.itemsize for value in graph.outputs.values())
     if size > op.ByteSize() + sum(values[name].nbytes for name in op.input) + _GROWTH_ALLOWED:
         return False
-    values.update(ArrayExecutable(graph).run((), {}))
+    results = ArrayExecutable(graph).run((), {})
+    if not all(np.isfinite(array).all() for array in results.values() if array.dtype.kind == "f"):
+        return False  # such as a mask of -inf, which as a parameter would look like failed training
+    values.update(results)
     return True
 
 

@@ -131,7 +131,7 @@ def best(scores: Array, k: int | None, column: int | None) -> Ranking:
         scores = scores.reshape(len(scores), columns)[:, column or 0]
     if k is not None and (not isinstance(k, int | np.integer) or k < 0):
         raise ModelError(f"k is {k!r}. Use a whole number, 0 or more, or None for all candidates.")
-    costs = -scores  # sorting upwards leaves NaN last
+    costs = -scores if scores.dtype.kind == "f" else ~scores  # sorting upwards leaves NaN last
     order = costs.argsort()
     leading = costs[order[: None if k is None else k + 1]]
     if not (leading[:-1] < leading[1:]).all():  # only ties need the stable sort, which is slower

@@ -30,8 +30,10 @@ if TYPE_CHECKING:
 
 FORMAT = FolderFormat("model", version=1)
 NET_FILE = "net.pb"
+FILES = (MANIFEST, NET_FILE, TENSORS)
 # These call functions of the process that made them, so no file can hold them.
 _UNSTORABLE = {"Python"}
+_COMPARING = {"NumberBuckets", "VocabularyLookup"}  # a vocabulary of numbers may hold NaN, for "missing"
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,7 +136,7 @@ class SavedModel:
         if NET_FILE in files:
             raise ArgumentError(f"An attachment cannot be named {NET_FILE}. Rename it.")
         require_known_operators(self.net, "The model")
-        require_finite(self.parameters)
+        self.require_finite()
         probes = checking.probes(self, sample)
         model = self.folded(probes)
         contents = {
@@ -150,6 +152,13 @@ class SavedModel:
             checking.require_same(probes, lambda arrays: checking.interpret(reopened, arrays), "saved model")
 
         FORMAT.write(folder, contents, model.parameters, files, check)
+
+    def require_finite(self) -> None:
+        """Refuse NaN and infinite parameters, other than lone constants and values that are only compared."""
+        computed_with = {name for op in self.net.op if op.type not in _COMPARING for name in op.input}
+        require_finite(
+            {n: array for n, array in self.parameters.items() if n in computed_with and array.ndim}
+        )
 
     def folded(self, probes: Iterable[checking.Probe]) -> SavedModel:
         """With constants and batch norm folded, if the probes show that this keeps the scores."""

@@ -16,7 +16,7 @@ from layermodel.serving.init_nets import model_from_nets
 from layermodel.serving.leaves import Batch
 from layermodel.serving.pruning import anonymised
 from layermodel.serving.saved_model import as_net_def, require_known_operators
-from layermodel.serving.storage import PathLike, replacing_file, require_finite
+from layermodel.serving.storage import PathLike, replacing_file
 
 INIT, PREDICT = "init_net.pb", "predict_net.pb"
 _LARGEST = 2**31 - 1  # bytes in one protobuf message
@@ -94,7 +94,7 @@ def _read_net(path: Path) -> Message:
 
 def _nets(model: SavedModel) -> tuple[Message, Message]:
     require_known_operators(model.net, "The model")
-    require_finite(model.parameters)
+    model.require_finite()
     # Each float takes a tag byte too.
     if (size := sum(array.nbytes for array in model.parameters.values())) * 5 // 4 > _LARGEST:
         raise ModelError(

@@ -20,7 +20,7 @@ from layermodel.ops.primitives.sources import NeedsContents
 from layermodel.serving import Predictor, SavedModel, checking
 from layermodel.serving.leaves import Batch
 from layermodel.serving.pruning import anonymised
-from layermodel.serving.storage import PathLike, replacing_file, require_finite
+from layermodel.serving.storage import PathLike, replacing_file
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -53,7 +53,7 @@ def export(
     from layermodel.interop.onnx.exporting.translation import translate
 
     model = _as_model(source)
-    require_finite(model.parameters)
+    model.require_finite()
     probes = checking.probes(model, sample)
     if not probes:
         raise ModelError(
