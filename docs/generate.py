@@ -37,10 +37,12 @@ those of one row, without the batch axis. Any operator can be called the same wa
 | `output_to_metrics`, `params_to_metrics` | On every layer. The train and eval nets also return these. |"""
 OPTIMIZERS_INTRO = """\
 Import these from `layermodel.optimizers`. Set one as `model.default_optimizer`, or give it to one parameter
-through a layer's `weight_optim` or `bias_optim`. [Extending](extending.md) shows how to write another."""
+through a layer's `weight_optim` or `bias_optim`. [The guide](../optimizers.md) compares them, lists the
+learning-rate policies and shows how to write another."""
 REGULARIZERS_INTRO = """\
 Import these from `layermodel.regularizers`, and give one to a parameter through a layer's `weight_reg`,
-`bias_reg` or `regularizer`. [Extending](extending.md) shows how to write another."""
+`bias_reg` or `regularizer`. [The guide](../optimizers.md#regularizers) compares them and shows how to write
+another."""
 
 
 def built_in_layers():
@@ -75,7 +77,7 @@ def page(title, intro, sections, prefix=""):
         for heading, classes in sections.items()
     ]
     parts = [
-        f"# {title}",
+        f"# Reference: {title.lower()}",
         f"<!-- {NOTICE} -->",
         intro,
         "\n".join(["| Group | Classes |", "|---|---|", *index]),
@@ -141,11 +143,11 @@ def stub():
 
 
 FILES = {
-    "docs/layers.md": layers_page,
-    "docs/optimizers.md": lambda: family_page(
+    "docs/reference/layers.md": layers_page,
+    "docs/reference/optimizers.md": lambda: family_page(
         "Optimizers", OPTIMIZERS_INTRO, optimizers, optimizers.Optimizer
     ),
-    "docs/regularizers.md": lambda: family_page(
+    "docs/reference/regularizers.md": lambda: family_page(
         "Regularizers", REGULARIZERS_INTRO, regularizers, regularizers.Regularizer
     ),
     "layermodel/model/completion.pyi": stub,

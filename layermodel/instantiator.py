@@ -31,7 +31,7 @@ def generate_predict_net(model: LayerModelHelper, include_tags: IncludeTags = No
 
 
 def generate_eval_net(model: LayerModelHelper, include_tags: IncludeTags = None) -> Net:
-    """The net from the features and labels to the outputs, metrics and losses. It changes no state."""
+    """The net from the features and labels to the outputs and metrics. It changes no state."""
     net = _forward(model, "eval_net", InstantiationContext.EVAL, include_tags)
     model.apply_seed(net)
     return net

@@ -1,6 +1,6 @@
 """Layers that join, cut and select."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from layermodel import schema
@@ -36,13 +36,14 @@ class Concat(ModelLayer):
             output.set_metadata(Metadata(feature_specs=FeatureSpec(feature_to_index=columns)))
         self.output_schema = output
 
-    def _feature_columns(self, parts: list[Scalar]) -> dict[Any, list[int]]:
+    def _feature_columns(self, parts: list[Scalar]) -> dict[Any, Any]:
         """Where each feature's columns lie in the output."""
-        columns: dict[Any, list[int]] = {}
+        columns: dict[Any, Any] = {}
         offset = 0
         for part in parts:
             specs, shape = metadata_of(part).feature_specs, part.field_type().shape
-            for feature, indices in ((specs and specs.feature_to_index) or {}).items():
+            own: Mapping[Any, Any] = (specs and specs.feature_to_index) or {}
+            for feature, indices in own.items():
                 columns.setdefault(feature, []).extend(index + offset for index in indices)
             offset += 1 if self.add_axis or not shape else shape[0]
         return columns

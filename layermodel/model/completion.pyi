@@ -107,6 +107,8 @@ class LayerMethods:
         **kwargs: Any,
     ) -> Any:
         """`sum(w_i * x_i)` over two or more inputs of one shape. Each `w_i` is one learned number, at first 1."""
+    def BucketIds(self, input_record: Any, boundaries: Any, name: str = "bucket_ids", **kwargs: Any) -> Any:
+        """The count of `boundaries` strictly below a number, as an id. A missing value has the id after those."""
     def BucketWeighted(
         self,
         input_record: Any,
@@ -147,6 +149,10 @@ class LayerMethods:
         **kwargs: Any,
     ) -> Any:
         """Cross-correlate each row, an image, with `output_dim` filters, and add a bias."""
+    def CrossFeatures(
+        self, input_record: Any, buckets: int, seed: int = 0, name: str = "cross_features", **kwargs: Any
+    ) -> Any:
+        """One id below `buckets` for each combination of the values in a Struct of string or int64 columns."""
     def CrossNetwork(
         self,
         input_record: Any,
@@ -250,6 +256,10 @@ class LayerMethods:
         **kwargs: Any,
     ) -> Any:
         """A linear map of its own for each field: (fields, K) -> (fields, output_dims). `w` starts at 0."""
+    def FixedValue(
+        self, input_record: Any, value: Any, dtype: Any = ..., name: str = "fixed_value", **kwargs: Any
+    ) -> Any:
+        """A column that holds one value in every row, with as many rows as the input."""
     def Functional(
         self,
         input_record: Any,
@@ -263,6 +273,16 @@ class LayerMethods:
         """Run `function(net, input_record, output_record, **kwargs)` in every net."""
     def GatherRecord(self, input_record: Any, name: str = "gather_record", **kwargs: Any) -> Any:
         """Select rows of a whole record, nested lists included. Takes a Struct of `indices` and `record`."""
+    def HashFeatures(
+        self,
+        input_record: Any,
+        buckets: Any,
+        seed: int = 0,
+        first_row: int = 0,
+        name: str = "hash_features",
+        **kwargs: Any,
+    ) -> Any:
+        """Hash strings or int64 into `buckets` ids from `first_row` on, with MurmurHash3."""
     def HomotopyWeight(
         self,
         input_record: Any,
@@ -283,10 +303,22 @@ class LayerMethods:
         self, input_record: Any, name: str = "in_batch_softmax_loss", **kwargs: Any
     ) -> Any:
         """Each row's query must pick its own item among all items of the batch, by their dot product."""
+    def JoinIds(
+        self,
+        input_record: Any,
+        columns: Any,
+        first_rows: Any,
+        rows: int,
+        name: str = "join_ids",
+        **kwargs: Any,
+    ) -> Any:
+        """One int32 matrix of rows in a table of `rows` rows, from a Struct of id columns and id matrices."""
     def LabelSmooth(self, label: Any, smooth_matrix: Any, name: str = "label_smooth", **kwargs: Any) -> Any:
         """Soften labels."""
     def LambdaRankLoss(self, input_record: Any, name: str = "lambda_rank_loss", **kwargs: Any) -> Any:
-        """As `PairwiseLoss`, but a group's pairs are summed, each times the NDCG that swapping it would change."""
+        """As `PairwiseLoss`, but a group's pairs are summed, each times the NDCG that its swap would change."""
+    def LastItems(self, input_record: Any, count: int, name: str = "last_items", **kwargs: Any) -> Any:
+        """Cut each row of an IdList to its last `count` ids."""
     def LastNWindowCollector(
         self, input_record: Any, num_to_collect: int, name: str = "last_n_window_collector", **kwargs: Any
     ) -> Any:
@@ -318,7 +350,7 @@ class LayerMethods:
         name: str = "mlp",
         **kwargs: Any,
     ) -> Any:
-        """A stack of FC, ReLU and dropout for each of the sizes `hidden`, then a plain FC to any `output_dims`."""
+        """FC, ReLU and dropout for each of the sizes `hidden`, then a plain FC to any `output_dims`."""
     def MapToRange(self, input_record: Any, max_index: int, name: str = "map_to_range", **kwargs: Any) -> Any:
         """Number integer keys 1, 2, ... as training first meets them. Returns `indices` and the map, `handler`."""
     def MarginRankLoss(
@@ -343,6 +375,10 @@ class LayerMethods:
         **kwargs: Any,
     ) -> Any:
         """The `dot` product or `cosine_similarity` of every pair of embeddings in a row."""
+    def PiecewiseLinear(
+        self, input_record: Any, edges: Any, centres: Any = 0.0, name: str = "piecewise_linear", **kwargs: Any
+    ) -> Any:
+        """[N] -> [N, P]: how far each number has come through each of its P pieces, from 0 to 1, less `centres`."""
     def PositionWeighted(
         self, input_record: Any, weight_optim: Any = None, name: str = "position_weights", **kwargs: Any
     ) -> Any:
@@ -468,6 +504,16 @@ class LayerMethods:
         **kwargs: Any,
     ) -> Any:
         """Cut `axis` into `num_splits` equal parts, or into the sizes in `split`. Returns a Tuple."""
+    def StandardizeNumbers(
+        self,
+        input_record: Any,
+        mean: Any,
+        deviation: Any,
+        log: Any = False,
+        name: str = "standardize_numbers",
+        **kwargs: Any,
+    ) -> Any:
+        """N float32 columns as one [N] vector of (x - mean) / deviation."""
     def TargetAttention(
         self,
         input_record: Any,
@@ -486,6 +532,16 @@ class LayerMethods:
         **kwargs: Any,
     ) -> Any:
         """Extend a batch of distinct ids with other ids below `num_elements`, drawn uniformly without repeats."""
+    def VocabularyIds(
+        self,
+        input_record: Any,
+        vocabularies: Any,
+        tables: Any = None,
+        first_row: int = 0,
+        name: str = "vocabulary_ids",
+        **kwargs: Any,
+    ) -> Any:
+        """Look strings, int64 or float32 up in frozen vocabularies, one per column."""
     Abs: _Operator
     AccumulateHistogram: _Operator
     Adadelta: _Operator
@@ -529,7 +585,6 @@ class LayerMethods:
     ExpandDims: _Operator
     ExtendWithSamples: _Operator
     FCTransposed: _Operator
-    FillMissing: _Operator
     FillRows: _Operator
     Flatten: _Operator
     FlattenToVec: _Operator

@@ -17,8 +17,8 @@ Fill = Callable[[BlobReference], Message]
 class ModelConstants:
     """The part of `LayerModelHelper` that holds its constants."""
 
-    def __init__(self, param_init_net: Net, types: BlobTypes) -> None:
-        self.param_init_net, self._types = param_init_net, types
+    def __init__(self, net: Net, types: BlobTypes) -> None:
+        self.net, self.param_init_net, self._types = net, Net(f"{net.Name()}_init"), types
         self.global_constants: dict[str, BlobReference] = {}
         self.global_constant_initializers: dict[BlobReference, Message] = {}
         for name, value in ("ONE", 1.0), ("NAN", np.nan), ("ZERO", 0.0):
@@ -38,10 +38,11 @@ class ModelConstants:
         """
         if name in self.global_constants:
             raise ModelError(f"The constant {name!r} exists. Rename it, or use maybe_add_global_constant.")
-        blob = self.param_init_net.NextBlob(name) if self._types.get(name) else BlobReference(name)
+        blob = self.net.NextBlob(name)  # an input field may have that name
         op = _fill(blob, array, dtype, initializer)
         self._types.follow([op])
         self.param_init_net.add_operator(op)
+        self.net.AddExternalInput(blob)
         self.global_constants[name], self.global_constant_initializers[blob] = blob, op
         return blob
 

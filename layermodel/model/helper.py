@@ -63,7 +63,7 @@ class LayerModelHelper(ModelUpdates, ModelConstants, LayerMethods):
         self._input_features = self._new_inputs(input_feature_schema, keep_blobs)
         self._trainer_extras = self._new_inputs(trainer_extra_schema, keep_blobs)
         ModelUpdates.__init__(self)
-        ModelConstants.__init__(self, Net(f"{name}_init"), self._types)
+        ModelConstants.__init__(self, self.net, self._types)
         self.layers: list[ModelLayer] = []
         self._layer_names: dict[str, None] = {}
         self._name_suffixes: Counter[str] = Counter()

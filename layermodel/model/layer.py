@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -65,14 +65,14 @@ class ModelLayer:
             raise ArgumentError(f"Layer {cls.__name__} got {prefix!r} as its name. Pass settings by keyword.")
         self.name = model.next_layer_name(prefix)
         self.model, self.kwargs = model, kwargs
-        self.input_record: Any = input_record
+        self.input_record = cast(Any, input_record)  # its fields are reached as attributes
         self.tags = {*tag_list(tags), *TagContext.current().tags}
         self.params: list[LayerParameter] = []
         self.source, self.device = user_line(), CurrentDeviceScope()
         leaves = input_record.all_scalars()
         self.request_only = bool(leaves) and all(map(is_request_only_scalar, leaves))
         fields = tag_list(predict_input_record_fields)
-        self.predict_input_record: Any = self.input_record[fields] if fields else input_record
+        self.predict_input_record: Any = self.input_record[fields] if fields else self.input_record
         self._schemas: dict[str, Any] = {}
         self._blob_names: set[str] = set()
         self._exports_params = False

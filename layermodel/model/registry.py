@@ -1,7 +1,7 @@
 """The layers that `model.Name(...)` can call."""
 
 import inspect
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
 
@@ -39,7 +39,7 @@ def create_layer(name: str, /, *args: Any, **kwargs: Any) -> Any:
 
 
 @cache
-def keywords_of(cls: type[Any]) -> tuple[tuple[str, ...], bool]:
+def keywords_of(cls: Callable[..., Any]) -> tuple[tuple[str, ...], bool]:
     """The names of a layer's arguments after the model, and whether it takes others too."""
     parameters = list(inspect.signature(cls).parameters.values())[1:]
     named = tuple(p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL))

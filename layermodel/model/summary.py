@@ -26,7 +26,7 @@ class Summary:
         self.model_name = model_name
         self.rows: list[SummaryRow] = []
         self.trainable = 0
-        seen = set()
+        seen: set[object] = set()
         for layer in layers:
             own = [param for param in layer.params if param.parameter not in seen]
             seen.update(param.parameter for param in own)
