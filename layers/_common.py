@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from layermodel.core import BlobReference, DataType, Net
 from layermodel.model import Initializer, ModelLayer, NoOptim
 
@@ -17,6 +19,12 @@ def filled(value: float) -> Initializer:
 
 
 def given_or(initializer: Initializer | None, default: Initializer) -> Initializer:
+    """The initializer of float weights. Whole numbers count as floats."""
+    if isinstance(initializer, np.ndarray):
+        return initializer.astype(np.float32, copy=False)
+    match initializer:
+        case ["ConstantFill", {"value": int(value), **others}]:
+            return "ConstantFill", {"value": float(value), **others}
     return default if initializer is None else initializer
 
 

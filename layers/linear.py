@@ -202,6 +202,8 @@ class AddBias(ModelLayer):
 def _split_row(layer: ModelLayer, axis: int) -> tuple[tuple[int, ...], int]:
     """The axes of a row that a product keeps, and the number of elements that it reads."""
     shape = layer.expect_scalar(layer.input_record)
+    if (dtype := layer.input_record.field_type().base) != np.float32:
+        raise layer.error(f"it takes float32, not {dtype}. Use model.Cast(record, to=core.DataType.FLOAT).")
     if not 1 <= axis <= len(shape):
         raise layer.error(
             f"{str(layer.input_record())!r} has the shape {['batch', *shape]}, which has no axis {axis} to "

@@ -583,6 +583,7 @@ class LayerMethods:
     Erf: _Operator
     Exp: _Operator
     ExpandDims: _Operator
+    ExpectInputs: _Operator
     ExtendWithSamples: _Operator
     FCTransposed: _Operator
     FillRows: _Operator
@@ -647,6 +648,7 @@ class LayerMethods:
     Log1p: _Operator
     LogSoftmax: _Operator
     Logit: _Operator
+    LogitOfMean: _Operator
     LongIndexCreate: _Operator
     LpNorm: _Operator
     MSRAFill: _Operator
@@ -670,6 +672,7 @@ class LayerMethods:
     Not: _Operator
     NumberBuckets: _Operator
     OffsetIds: _Operator
+    OffsetsToLengths: _Operator
     OneHot: _Operator
     Or: _Operator
     PairwiseLogisticLoss: _Operator

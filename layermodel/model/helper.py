@@ -35,7 +35,7 @@ from layermodel.model.summary import Summary, draw_layers
 from layermodel.model.tags import Tags
 from layermodel.model.updates import ModelUpdates
 from layermodel.ops import OPERATORS
-from layermodel.schema import Field
+from layermodel.schema import Field, Scalar
 
 _FORCE_OPERATOR = "FunctionalLayer"
 
@@ -59,7 +59,7 @@ class LayerModelHelper(ModelUpdates, ModelConstants, LayerMethods):
         import_module("layermodel.layers")  # registers the built-in layers
         self.name, self.use_attribution = name, use_attribution
         self.net, self._types = Net(name), BlobTypes()
-        self._ops = self.net.Proto().op  # kept, as asking for the proto makes the net index its blobs anew
+        self._proto = self.net.Proto()  # kept, as asking for the proto makes the net index its blobs anew
         self._input_features = self._new_inputs(input_feature_schema, keep_blobs)
         self._trainer_extras = self._new_inputs(trainer_extra_schema, keep_blobs)
         ModelUpdates.__init__(self)
@@ -93,13 +93,15 @@ class LayerModelHelper(ModelUpdates, ModelConstants, LayerMethods):
             if param.type:
                 self._types.declare(param.parameter, param.type)
         self._types.declare_untraced(layer.input_record)
-        start = len(self._ops)
+        start = len(self._proto.op)
         try:
             with layer.scope():
                 layer.add_train_ops(self.net)
-            self._types.follow(self._ops[start:])
+            self._types.follow(self._proto.op[start:])
         except Exception:
-            self._types.forget(blob for op in self._ops[start:] for blob in set(op.output) - set(op.input))
+            self._types.forget(
+                blob for op in self._proto.op[start:] for blob in set(op.output) - set(op.input)
+            )
             del self.net.Proto().op[start:]
             raise
         self._types.complete(outputs)
@@ -229,8 +231,18 @@ class LayerModelHelper(ModelUpdates, ModelConstants, LayerMethods):
         def add_operator(net: Net, inputs: Field, outputs: Field, /, **arguments: Any) -> None:
             getattr(net, op_type)(inputs.field_blobs(), outputs.field_blobs(), **arguments)
 
+        if self._is_second_operand(op_type, input_record, output_names_or_num):
+            raise ArgumentError(
+                f"The second argument names the outputs. List the inputs: model.{op_type}([a, b])."
+            )
         functional, kwargs = registry.get_layer_class("Functional"), {"name": op_type, **kwargs}
         return self._call_layer(functional, input_record, output_names_or_num, add_operator, **kwargs)
+
+    def _is_second_operand(self, op_type: str, inputs: Any, outputs: Any) -> bool:
+        """Whether the call looks like `model.Sum(a, b)`, which would overwrite b with a."""
+        if not (isinstance(inputs, Scalar) and isinstance(outputs, Scalar)) or inputs() == outputs():
+            return False
+        return len(OPERATORS[op_type].input_names) > 1 and self._types.get(outputs()) is not None
 
     def _call_layer(
         self,

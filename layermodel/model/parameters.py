@@ -12,6 +12,8 @@ from layermodel.core.wire import Message, array_to_tensor
 from layermodel.errors import ArgumentError, ModelError
 from layermodel.graph import Type
 from layermodel.model.inference import filled_type
+from layermodel.model.optimizer import Optimizer
+from layermodel.model.regularizer import Regularizer
 
 Initializer: TypeAlias = tuple[str] | tuple[str, Mapping[str, Any]] | NDArray[Any]
 OptimizerLike: TypeAlias = Callable[..., Any]
@@ -42,12 +44,8 @@ class LayerParameter:
     ) -> None:
         if not isinstance(parameter, BlobReference):
             raise ArgumentError(f"A parameter is a BlobReference, not {parameter!r}.")
-        for role, given in ("optimizer", optimizer), ("regularizer", regularizer):
-            if given is not None and (not callable(given) or isinstance(given, type)):
-                raise ArgumentError(
-                    f"The {role} of {str(parameter)!r} is {given!r}. "
-                    f"Pass an instance of a class in layermodel.{role}s."
-                )
+        check_role(f"The optimizer of {str(parameter)!r}", optimizer, Optimizer)
+        check_role(f"The regularizer of {str(parameter)!r}", regularizer, Regularizer)
         self.parameter, self.optimizer = parameter, optimizer
         self.ps_param, self.regularizer = ps_param, regularizer
         self.type: Type | None = None
@@ -109,6 +107,14 @@ def fill_operator(blob: BlobReference, shape: Sequence[int] | None, initializer:
             )
         arguments["shape"] = list(shape)
     return CreateOperator(op_type, [], blob, **arguments)
+
+
+def check_role(subject: str, given: Any, role: type) -> None:
+    """Any callable may serve as an optimizer or a regularizer, except a class or one of the other kind."""
+    is_other_kind = isinstance(given, Optimizer | Regularizer) and not isinstance(given, role)
+    if given is not None and (not callable(given) or isinstance(given, type) or is_other_kind):
+        home = f"layermodel.{role.__name__.lower()}s"
+        raise ArgumentError(f"{subject} is {given!r}. Pass an instance of a class in {home}.")
 
 
 def check_same_shape(first: LayerParameter, later: LayerParameter) -> None:

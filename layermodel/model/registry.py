@@ -1,7 +1,7 @@
 """The layers that `model.Name(...)` can call."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -10,6 +10,8 @@ from layermodel.errors import ArgumentError, ModelError, did_you_mean
 REGISTERED: dict[str, type[Any]] = {}
 # Users' subclasses by class name. The latest wins, as when a notebook's cell is rerun.
 DEFINED: dict[str, type[Any]] = {}
+
+_signature = cache(inspect.signature)
 
 
 def register_layer(name: str, cls: type[Any]) -> None:
@@ -38,10 +40,9 @@ def create_layer(name: str, /, *args: Any, **kwargs: Any) -> Any:
     return get_layer_class(name)(*args, **kwargs)
 
 
-@cache
-def keywords_of(cls: Callable[..., Any]) -> tuple[tuple[str, ...], bool]:
+def keywords_of(cls: Any) -> tuple[tuple[str, ...], bool]:
     """The names of a layer's arguments after the model, and whether it takes others too."""
-    parameters = list(inspect.signature(cls).parameters.values())[1:]
+    parameters = list(_signature(cls).parameters.values())[1:]
     named = tuple(p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL))
     return named, any(p.kind is p.VAR_KEYWORD for p in parameters)
 

@@ -10,11 +10,13 @@ from layermodel.core.wire import Message
 from layermodel.errors import ArgumentError, ModelError
 from layermodel.model.layer import ModelLayer
 from layermodel.model.modifier import NetModifier
+from layermodel.model.optimizer import Optimizer
 from layermodel.model.parameters import (
     LayerParameter,
     NoOptim,
     OptimizerLike,
     RegularizerLike,
+    check_role,
     check_same_setting,
     check_same_shape,
 )
@@ -46,8 +48,7 @@ class ModelUpdates(ModelResults):
 
     @default_optimizer.setter
     def default_optimizer(self, optimizer: Any) -> None:
-        if optimizer is not None and (not callable(optimizer) or isinstance(optimizer, type)):
-            raise ArgumentError(f"An optimizer looks like optimizers.AdagradOptimizer(), not {optimizer!r}.")
+        check_role("default_optimizer", optimizer, Optimizer)
         self._default_optimizer = optimizer
 
     @property

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from layermodel import layers, schema
+from layermodel import layers, regularizers, schema
 from layermodel.errors import DataError, LayerModelError
 from layermodel.model.registry import REGISTERED
 from tests.model.support import (
@@ -31,6 +31,12 @@ def test_fc_that_is_transposed_clipped_and_split():
     session, x = Session(model, out=out), normal(4, 2, 3, 2)
     w, b = (np.concatenate([fetch(f"fc/{name}_sub_{i}") for i in range(3)], -1) for name in "wb")
     close(session.predict(x=x)["out"], x.reshape(4, 2, 6) @ np.minimum(w, 0.1) + np.minimum(b, 0.1))
+
+
+def test_whole_numbers_serve_as_initial_weights():
+    model, inputs = new_model(x=dense(2))
+    out = model.FC(inputs.x, 2, np.eye(2, dtype=int), ("ConstantFill", {"value": 1}))
+    close(Session(model, out=out).predict(x=[[3, 4]])["out"], [[4, 5]])
 
 
 def test_one_id_per_row_is_hashed_and_looked_up():
@@ -194,6 +200,9 @@ def test_an_empty_batch_has_loss_zero_and_changes_no_parameter():
         (lambda m, f: m.FC(f.x, 2.5), "output_dims is 2.5"),
         (lambda m, f: m.FC(f.x, 2, max_fc_size=1), "needs 2 weights"),
         (lambda m, f: m.FC(f.x, 2, ("GaussianFill", {"sdt": 1.0})), "Did you mean 'std'"),
+        (lambda m, f: m.FC(f.ids.items, 2), "takes float32, not int64. Use model.Cast"),
+        (lambda m, f: m.FC(f.x, 2, weight_optim=regularizers.L2Norm(1)), "class in layermodel.optimizers"),
+        (lambda m, f: m.Sum(f.x, f.y), r"List the inputs: model.Sum\(\[a, b\]\)"),
         (lambda m, f: m.Dropout(f.x, 0.2), "got 0.2 as its name"),
         (lambda m, f: m.Concat([f.x, f.ids]), "Struct of 1 or more Scalars"),
         (lambda m, f: m.Concat([f.x, f.x], axis=0, add_axis=1), "cannot come before the batch"),

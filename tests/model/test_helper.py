@@ -1,3 +1,4 @@
+import copy
 import cProfile
 
 import numpy as np
@@ -283,6 +284,14 @@ def test_building_a_wide_model_does_work_in_proportion_to_its_width():
         return sum(entry.callcount for entry in profile.getstats())
 
     assert calls(400) < 4.2 * calls(100)
+
+
+def test_a_copy_of_a_model_grows_on_its_own():
+    model, inputs = new_model(x=dense(2))
+    hidden = model.FC(inputs.x, 3)
+    twin = copy.deepcopy(model)
+    assert twin.Relu(hidden).field_type().shape == (3,)
+    assert (len(model.layers), len(twin.layers)) == (1, 2)
 
 
 def test_summary():
