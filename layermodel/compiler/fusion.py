@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from layermodel.compiler.native_ops import CHECK, GROUP_IDS, POOL
+from layermodel.compiler.native_ops import CHECK, GROUP_IDS, MATMUL_BY_GROUP, POOL
 from layermodel.compiler.segments import symbols_of
 from layermodel.graph import Graph, Node, Shape, Symbol, Value, sizes
 from layermodel.ops.primitives.effects import WRITES
@@ -77,7 +77,11 @@ def fuse(graph: Graph, fits_epilogue: Callable[[Node, Group], bool]) -> list[Gro
             if value in outputs or any(find(user) is not find(node) for user in users[value]):
                 group.results.append(value)
     for node in graph.nodes:
-        readers = users[node.outputs[0]] if node.op is MATMUL and node.outputs[0] not in outputs else []
+        readers = (
+            users[node.outputs[0]]
+            if node.op in (MATMUL, MATMUL_BY_GROUP) and node.outputs[0] not in outputs
+            else []
+        )
         if len(set(map(find, readers))) == 1:
             group = groups[find(readers[0])]
             plain = (

@@ -84,15 +84,27 @@ class GroupIds(Primitive):
 
 
 class MatMulOverRows(Primitive):
-    """The transpose of a [rows, m] times b [rows, n]: a weight's gradient."""
+    """[rows, ..., m] and [rows, ..., n] give [..., m, n], summed over the rows: a weight's gradient."""
 
     @staticmethod
     def infer(a: Type, b: Type) -> Type:
-        return Type(a.dtype, (a.shape[1], b.shape[1]))
+        return Type(a.dtype, (*a.shape[1:], b.shape[-1]))
 
     @staticmethod
     def compute(xp: Namespace, a: Array, b: Array) -> Array:
-        return a.T @ b
+        return np.moveaxis(a, 0, -1) @ np.moveaxis(b, 0, -2)
+
+
+class MatMulByGroup(Primitive):
+    """[rows, ..., k] and [..., k, n] give [rows, ..., n]: each field or member has its own matrix."""
+
+    @staticmethod
+    def infer(a: Type, b: Type) -> Type:
+        return Type(a.dtype, (*a.shape[:-1], b.shape[-1]))
+
+    @staticmethod
+    def compute(xp: Namespace, a: Array, b: Array) -> Array:
+        return np.moveaxis(np.moveaxis(a, 0, -2) @ b, -2, 0)
 
 
 class RandomFraction(Elementwise):
@@ -125,7 +137,9 @@ class Check(Primitive):
 
 # These are not registered, since exporters and other executors never meet them.
 OFFSETS, ITEM_ROWS, POOL, GROUP_IDS = Offsets(), ItemRows(), Pool(), GroupIds()
-MATMUL_OVER_ROWS, RANDOM_FRACTION, CHECK = MatMulOverRows(), RandomFraction(), Check()
+MATMUL_OVER_ROWS, MATMUL_BY_GROUP = MatMulOverRows(), MatMulByGroup()
+RANDOM_FRACTION, CHECK = RandomFraction(), Check()
+PRODUCTS = (MATMUL, MATMUL_OVER_ROWS, MATMUL_BY_GROUP)
 
 rewrite = RuleSet(simplify.rewrite)
 
@@ -181,27 +195,37 @@ def reorder_operands(x: Value, order: Value, *, axis: int) -> Value | None:
 
 
 @rewrite(MATMUL)
+def product_over_rows(a: Value, b: Value) -> Value | None:
+    """Kernels want the rows on the first axis, so the transposes that moved them away are undone."""
+    if a.op is not TRANSPOSE or isinstance(a.shape[-1], int) or a.shape[:-2] != b.shape[:-2]:
+        return None
+    a, b = ops.move_axis(a, -1, 0), ops.move_axis(b, -2, 0)
+    if 1 in (a.shape[-1], b.shape[-1]):
+        return ops.reshape(ops.reduce_sum(a * b, 0), (*a.shape[1:], b.shape[-1]))
+    return MATMUL_OVER_ROWS(a, b)
+
+
+@rewrite(MATMUL)
+def product_by_group(a: Value, b: Value) -> Value | None:
+    grouped = a.ndim > 2 and a.shape[:-2] == b.shape[:-2] and b.type.is_static
+    if a.op is not TRANSPOSE or isinstance(a.shape[-2], int) or not grouped:
+        return None
+    a = ops.move_axis(a, -2, 0)
+    if a.shape[-1] == 1:
+        return ops.move_axis(a * ops.squeeze(b, -2), 0, -2)
+    if b.shape[-1] == 1:
+        return ops.move_axis(ops.reduce_sum(a * ops.squeeze(b, -1), -1, keepdims=True), 0, -2)
+    return ops.move_axis(MATMUL_BY_GROUP(a, b), 0, -2)
+
+
+@rewrite(MATMUL)
 def thin_product_as_loop(a: Value, b: Value) -> Value | None:
     """With a size of 1, a register tile would be mostly empty, and a loop also fuses with its neighbours."""
     if a.shape[-1] == 1:
         return a * b
-    if b.shape[-1] == 1 and not _over_rows(a, b):
+    if b.shape[-1] == 1:
         return ops.reduce_sum(a * ops.transpose(b), -1, keepdims=True)
     return None
-
-
-@rewrite(MATMUL)
-def product_over_rows(a: Value, b: Value) -> Value | None:
-    if not _over_rows(a, b):
-        return None
-    a = ops.transpose(a)
-    if 1 in (a.shape[1], b.shape[1]):
-        return ops.reshape(ops.reduce_sum(a * b, 0), (a.shape[1], b.shape[1]))
-    return MATMUL_OVER_ROWS(a, b)
-
-
-def _over_rows(a: Value, b: Value) -> bool:
-    return a.op is TRANSPOSE and a.ndim == b.ndim == 2 and not isinstance(b.shape[0], int)
 
 
 @rewrite(CONCAT)

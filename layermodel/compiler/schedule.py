@@ -6,6 +6,7 @@ a block stays in one core's cache, and threads meet only between stages, a few t
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -45,6 +46,7 @@ class Call:
     may_fail: bool = False
     writes_state: bool = False
     row_multiple: int = 1  # blocks of a multiple of this waste nothing
+    needs_even_blocks: bool = False
     wants_rows: int = 1  # smaller blocks reuse too little of what they load
     measures: Size | None = None  # a size that the call finds out; its slot's address is the last argument
 
@@ -61,13 +63,14 @@ class Job:
 
     @property
     def row_multiple(self) -> int:
-        """That of the costliest call."""
-        return max(self.calls, key=lambda call: estimate(call.cost)).row_multiple
+        """That of the costliest call, made even if any call needs that."""
+        multiple = max(self.calls, key=lambda call: estimate(call.cost)).row_multiple
+        return math.lcm(multiple, 1 + any(call.needs_even_blocks for call in self.calls))
 
 
 def schedule(calls: Sequence[Call]) -> list[Job]:
     """Jobs by stage, the longest of each first. `calls` are in a valid order, with writes to state last."""
-    after = _dependencies(calls)
+    after = dependencies(calls)
     stage: dict[Call, int] = {}
     checked = 0  # the first stage after every call that can refuse the batch
     for call in calls:
@@ -104,7 +107,7 @@ def estimate(size: Size) -> int:
     return sizes.evaluate(size, {symbol: symbol.hint or 1024 for symbol in sizes.symbols(size)})
 
 
-def _dependencies(calls: Sequence[Call]) -> dict[Call, dict[Call, bool]]:
+def dependencies(calls: Sequence[Call]) -> dict[Call, dict[Call, bool]]:
     """The calls that each must follow, and whether following them block by block is enough."""
     after: dict[Call, dict[Call, bool]] = {}
     touched: dict[Buffer | None, list[tuple[Call, Access]]] = {}
@@ -117,6 +120,7 @@ def _dependencies(calls: Sequence[Call]) -> dict[Call, dict[Call, bool]]:
             )
             for read in call.reads
             for writer in read.view.writers
+            if writer in after  # or else it has run already, on constants
         ]
         for size in (call.rows, *(argument.offset for argument in call.arguments)):
             if not isinstance(size, int) and measured.get(size, call) is not call:

@@ -58,7 +58,8 @@ def merge_transposes(x: Value, *, axes: tuple[int, ...]) -> Value | None:
         return x
     if x.op is TRANSPOSE:
         return ops.transpose(x.inputs[0], [x.attrs["axes"][axis] for axis in axes])
-    if x.op is MATMUL and axes == (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2):
+    swaps_last_two = axes == (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)
+    if x.op is MATMUL and swaps_last_two and x.inputs[0].op is TRANSPOSE:
         return ops.transpose(x.inputs[1]) @ ops.transpose(x.inputs[0])
     return None
 

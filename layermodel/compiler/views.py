@@ -124,12 +124,6 @@ class View:
         strides = (*self.strides[:axis], *[0] * len(ids.shape), *self.strides[axis + 1 :])
         return replace(self, shape=shape, strides=strides, lookups=tuple(lookups))
 
-    def as_array(self) -> Array:
-        """The elements of a plain view of a constant."""
-        assert self.buffer is not None
-        shape = tuple(map(int, self.shape))
-        return np.ndarray(shape, self.dtype, self.buffer.array, int(self.offset), self.strides)
-
 
 def allocate(type: Type, padded: bool = False, external: bool = False) -> View:
     """A view of a new buffer. Padded rows start on cache lines and are never a power of two apart."""

@@ -26,6 +26,11 @@ class ArrayExecutable:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self._types = [value.type for value in graph.inputs]
+        # All that can be worked out about symbolic sizes is done here, since it costs more than most nodes.
+        values = [*graph.inputs, *(value for node in graph.nodes for value in node.outputs)]
+        self._patterns = {value: tuple(sizes.lone_symbol(n) or n for n in value.shape) for value in values}
+        self._varying = {node for node in graph.nodes if _varies(tuple(node.attrs.values()))}
+        self._constants = [node.attrs["value"] for node in graph.nodes if node.op is CONSTANT]
         self._reads = [node for node in graph.nodes if node.op not in WRITES]
         self._writes = [node for node in graph.nodes if node.op in WRITES]
         last_reader = {value: node for node in graph.nodes for value in node.inputs if value.node}
@@ -37,9 +42,10 @@ class ArrayExecutable:
 
     def __call__(self, arrays: Sequence[Array]) -> dict[str, Array] | None:
         known: Known = {}
-        if not accepts(self.graph, arrays, known):
-            return None
-        return self.run(arrays, known)
+        for value, array in zip(self.graph.inputs, arrays):
+            if not isinstance(array, np.ndarray) or array.dtype != value.dtype:
+                return None
+        return self.run(arrays, known) if self._fit(self.graph.inputs, arrays, known) else None
 
     def run(self, arrays: Sequence[Array], known: Known, write: bool = True) -> dict[str, Array]:
         values = dict(zip(self.graph.inputs, arrays))
@@ -51,24 +57,37 @@ class ArrayExecutable:
                         del values[value]
             except NonFiniteError as error:
                 raise self._trace_back(str(error), arrays, known) from None
-            constants = [node.attrs["value"] for node in self._reads if node.op is CONSTANT]
-            outputs = self.own(
-                [values[value] for value in self.graph.outputs.values()], [*arrays, *constants]
-            )
+            results = [values[value] for value in self.graph.outputs.values()]
+            outputs = self.own(results, [*arrays, *self._constants])
             self._write(values, known, write)
         return dict(zip(self.graph.outputs, outputs))
 
     def compute(self, node: Node, values: dict[Value, Array], known: Known) -> None:
-        attrs = {name: self._concrete(attr, known) for name, attr in node.attrs.items()}
+        attrs = node.attrs
+        if node in self._varying:
+            attrs = {name: self._concrete(attr, known) for name, attr in attrs.items()}
         try:
             results = type(node.op).compute(self.xp, *(values[value] for value in node.inputs), **attrs)
         except BadOperand as error:
             raise _explain(node, error) from None
         for value, result in zip(node.outputs, results if isinstance(results, tuple) else (results,)):
             values[value] = result = self.as_array(result, value)
-            if not value.type.is_static and not bind_shapes([value.type], [result.shape], known):
+            if not value.type.is_static and not self._fit((value,), (result,), known):
                 expected = [sizes.evaluate(size, known) for size in value.shape]
                 raise DataError(f"{node.origin} gives shape {list(result.shape)} where {expected} is needed.")
+
+    def _fit(self, values: Sequence[Value], arrays: Sequence[Array], known: Known) -> bool:
+        """As `bind_shapes`, which it needs only for sizes that are formulas."""
+        for value, array in zip(values, arrays):
+            pattern = self._patterns[value]
+            if len(pattern) != array.ndim:
+                return False
+            for size, actual in zip(pattern, array.shape):
+                if type(size) is Dim:
+                    return bind_shapes([v.type for v in values], [a.shape for a in arrays], known)
+                if (known.setdefault(size, actual) if type(size) is Symbol else size) != actual:
+                    return False
+        return True
 
     def as_array(self, result: Any, value: Value) -> Array:
         """NumPy returns scalars where the array API promises 0-d arrays."""
@@ -157,11 +176,17 @@ def accepts(graph: Graph, arrays: Sequence[Array], known: Known) -> bool:
     return bind_shapes([value.type for value in graph.inputs], [array.shape for array in arrays], known)
 
 
+def _varies(attr: Any) -> bool:
+    return any(map(_varies, attr)) if isinstance(attr, tuple) else isinstance(attr, Dim | Graph)
+
+
 def _explain(node: Node, error: BadOperand) -> DataError:
     operand = node.inputs[error.operand]
     field = next((value for value in ancestors(operand) if value.node is None), None)
     if field is None or (operand.name and operand.name != field.name):
-        subject = f"blob {operand.name!r}" + (f", made from field {field.name!r}," if field else "")
+        subject = f"blob {operand.name!r}" + (
+            f", made from field {field.name!r}," if field is not None else ""
+        )
     else:
         subject = f"field {field.name!r}"
     return DataError(f"{node.origin}: {subject} {error}")

@@ -35,7 +35,17 @@ class RandomGraph:
         return items[self.rng.integers(len(items))]
 
     def moves(self):
-        return [self.unary, self.binary, self.product, self.product, self.join, self.cut, self.lookup, self.lookup, self.reduce, self.columns, self.pairwise, self.noise, self.centre, self.id_matrix]  # fmt: skip
+        common = [self.unary, self.binary, self.product, self.join, self.cut, self.lookup, self.reduce]
+        return [
+            *common,
+            *common,
+            self.columns,
+            self.pairwise,
+            self.noise,
+            self.centre,
+            self.id_matrix,
+            self.fieldwise,
+        ]
 
     def input(self, dtype, shape, make):
         self.makers.append(make)
@@ -124,6 +134,14 @@ class RandomGraph:
         if self.rng.random() < 0.5:
             stack = stack @ self.parameter(width, self.pick([1, 7]))
         return ops.tanh(ops.reshape(stack @ ops.transpose(stack), [self.rows, -1]) / width)
+
+    def fieldwise(self, x):
+        count, depth, width = self.pick([2, 5]), self.pick([1, 4, 20]), self.pick([1, 8, 70])
+        stack = ops.reshape(x @ self.parameter(x.shape[1], count * depth) / 4, [self.rows, count, depth])
+        mapped = ops.transpose(
+            ops.transpose(stack, (1, 0, 2)) @ self.parameter(count, depth, width), (1, 0, 2)
+        )
+        return ops.reshape(ops.relu(mapped), [self.rows, -1])
 
     def noise(self, x):
         return ops.where(ops.random_uniform(x.shape) < 0.3, 0, x) + ops.random_normal(x.shape, std=0.1)

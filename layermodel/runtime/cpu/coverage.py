@@ -8,14 +8,13 @@ from layermodel.graph import Graph, Node, Value, sizes
 from layermodel.ops.primitives.effects import WRITES
 from layermodel.ops.primitives.elementwise import CAST
 from layermodel.ops.primitives.indexing import SCATTER_ADD
-from layermodel.ops.primitives.reductions import CUMSUM, MATMUL, REDUCE
+from layermodel.ops.primitives.reductions import CUMSUM, REDUCE
 from layermodel.ops.primitives.shapes import CONCAT, SPLIT
 from layermodel.runtime.cpu.codegen.builder import FLOAT
 from layermodel.runtime.cpu.codegen.target import target
 from layermodel.runtime.cpu.codegen.vector_math import FUNCTIONS
 
 _MOVES = (*VIEWS, *WRITES, CAST, CONCAT)
-_PRODUCTS = (MATMUL, native_ops.MATMUL_OVER_ROWS)
 _OTHERS = (
     REDUCE,
     SCATTER_ADD,
@@ -45,7 +44,7 @@ def kernel_test(graph: Graph) -> Callable[[Node], bool]:
             return False
         if any(value.dtype == "float16" for value in values):
             return node.op in _MOVES and (target().has("f16c") or not target().is_x86)
-        if node.op in _PRODUCTS:
+        if node.op in native_ops.PRODUCTS:
             return node.outputs[0].dtype == FLOAT
         if node.op is CUMSUM:
             return node.outputs[0].ndim == 1

@@ -22,8 +22,8 @@ class _Refused(LayerModelError):
 
 
 class NativeSegment:
-    def __init__(self, graph: Graph) -> None:
-        self.graph, self.plan = graph, Plan(graph)
+    def __init__(self, graph: Graph, precision: str) -> None:
+        self.graph, self.plan = graph, Plan(graph, precision)
         self._local = threading.local()
 
     @property
@@ -59,7 +59,9 @@ class CompiledExecutable:
         self._reference = graph
         self._graph = lowered = simplify(graph, native_ops.rewrite)
         parts = partition(lowered, kernel_test(lowered))
-        self.segments = [NativeSegment(p.graph) if p.native else ArrayExecutable(p.graph) for p in parts]
+        self.segments = [
+            NativeSegment(p.graph, precision) if p.native else ArrayExecutable(p.graph) for p in parts
+        ]
         self.array_nodes: list[Node] = [
             node
             for p in parts
@@ -73,7 +75,7 @@ class CompiledExecutable:
         else:
             inputs_only = Graph()
             inputs_only.inputs = lowered.inputs
-            self._check_inputs = NativeSegment(inputs_only)
+            self._check_inputs = NativeSegment(inputs_only, precision)
 
     def __call__(self, arrays: tuple[Array, ...]) -> Results | None:
         try:

@@ -1,7 +1,7 @@
 """Turns each group of fused nodes into kernel calls."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -17,18 +17,24 @@ from layermodel.graph import Graph, Node, Size, Type, Value
 from layermodel.ops.primitives.effects import ASSIGN, ASSIGN_ROWS, WRITES
 from layermodel.ops.primitives.elementwise import CAST
 from layermodel.ops.primitives.indexing import GATHER, SCATTER_ADD
-from layermodel.ops.primitives.reductions import MATMUL
 from layermodel.ops.primitives.shapes import CONCAT
+from layermodel.runtime.cpu import product_calls
 from layermodel.runtime.cpu.kernels import ragged
 from layermodel.runtime.cpu.loop_calls import BodyBuilder, loop_call, reduction_call
-from layermodel.runtime.cpu.product_calls import fits_epilogue, product_call
 from layermodel.runtime.cpu.storage import Storage
 
 # Only these are compiled in. Other constants are read from memory, so that more layers share a kernel.
 _COMMON_NUMBERS = frozenset({*range(-1, 257), 0.5, np.inf, -np.inf})
 
+ProductCall = Callable[[Storage, Node, BodyBuilder], Call]
 
-def lower(graph: Graph) -> Storage:
+
+def lower(
+    graph: Graph,
+    fits_epilogue: Callable[[Node, Group], bool] = product_calls.fits_epilogue,
+    product_call: ProductCall = product_calls.product_call,
+) -> Storage:
+    """Matrix products are left to the two functions, since each device and precision has its own way."""
     storage = Storage(graph)
     groups = fuse(graph, fits_epilogue)
     for group in groups:
@@ -38,14 +44,14 @@ def lower(graph: Graph) -> Storage:
             continue
         if last.op in VIEWS or last.op is CONCAT:
             storage.add_views(last)
-        elif last.op in (MATMUL, native_ops.MATMUL_OVER_ROWS):
-            _lower_loop(storage, Group([], list(last.outputs), last))
+        elif last.op in native_ops.PRODUCTS:
+            _lower_loop(storage, Group([], list(last.outputs), last), product_call)
         elif last.op in REDUCTIONS:
             _lower_reduction(storage, group)
         elif last.op is SCATTER_ADD:
             _lower_scatter(storage, last)
         elif loop_shape(last) is not None:
-            _lower_loop(storage, group)
+            _lower_loop(storage, group, product_call)
         else:
             _lower_index(storage, last)
     for name, value in graph.outputs.items():
@@ -78,7 +84,7 @@ def _add_steps(
             )
 
 
-def _lower_loop(storage: Storage, group: Group) -> None:
+def _lower_loop(storage: Storage, group: Group, product_call: ProductCall) -> None:
     product = group.product
     builder = BodyBuilder(product.outputs[0].shape if product else loop_shape(group.nodes[0]) or ())
     steps = {product.outputs[0]: builder.step("product", product.outputs[0].dtype)} if product else {}

@@ -1,6 +1,7 @@
 """A native plan: one graph as tables of kernel calls, which the driver walks."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from layermodel.compiler.views import Buffer
 from layermodel.graph import Array, Dim, Graph, Size, Symbol, sizes
 from layermodel.runtime.cpu import driver
 from layermodel.runtime.cpu.codegen import jit
+from layermodel.runtime.cpu.kernels import bfloat16
 from layermodel.runtime.cpu.layout import (
     OPERATIONS,
     ArgumentRow,
@@ -22,6 +24,7 @@ from layermodel.runtime.cpu.layout import (
     Record,
 )
 from layermodel.runtime.cpu.lowering import lower
+from layermodel.runtime.cpu.product_calls import product_call
 
 OWN_ADDRESS = "the address of the slots themselves"
 
@@ -71,8 +74,9 @@ class Slots:
 class Plan:
     """What all threads that run a graph share. Each has a `Frame` of its own for buffers and sizes."""
 
-    def __init__(self, graph: Graph) -> None:
-        storage = lower(graph)
+    def __init__(self, graph: Graph, precision: str) -> None:
+        in_bfloat16 = precision == "bfloat16" and bfloat16.is_supported()
+        storage = lower(graph, product_call=partial(product_call, bfloat16=in_bfloat16))
         self.jobs = schedule(storage.calls)
         self.calls = [call for job in self.jobs for call in job.calls]
         self.memory = plan_memory(self.jobs)

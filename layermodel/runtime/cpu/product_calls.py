@@ -4,21 +4,22 @@ import math
 from dataclasses import replace
 
 from layermodel.compiler.fusion import Group
-from layermodel.compiler.native_ops import MATMUL_OVER_ROWS
+from layermodel.compiler.native_ops import MATMUL_BY_GROUP, MATMUL_OVER_ROWS
 from layermodel.compiler.schedule import Access, Argument, Call
-from layermodel.compiler.views import View, allocate, constant_view
+from layermodel.compiler.views import View, allocate
 from layermodel.graph import Node, Size, Type, sizes
-from layermodel.ops.primitives.libraries import aligned_empty
 from layermodel.runtime.cpu.codegen.builder import FLOAT
 from layermodel.runtime.cpu.codegen.target import target
 from layermodel.runtime.cpu.codegen.vector_math import FUNCTIONS
+from layermodel.runtime.cpu.kernels.bfloat16 import Pairs
 from layermodel.runtime.cpu.kernels.matmul import Product, panel_width
 from layermodel.runtime.cpu.loop_calls import BodyBuilder
 from layermodel.runtime.cpu.storage import Storage
 
 _DEEPEST_IN_ONE_PASS = 1024
 _EPILOGUE_CYCLES = 8  # the epilogue is repeated for each register of a tile, so it must be short
-_BLOCK_ROWS = 144
+# Each block reads all of B. Short blocks keep activations in cache, which pays while B comes from a cache too.
+_SHORT_BLOCK, _LONG_BLOCK, _CACHED_ELEMENTS = 48, 144, 1 << 19
 
 
 def fits_epilogue(product: Node, group: Group) -> bool:
@@ -26,43 +27,47 @@ def fits_epilogue(product: Node, group: Group) -> bool:
     return cycles <= _EPILOGUE_CYCLES and _fixed_depth(product.inputs[0].shape[-1]) is not None
 
 
-def product_call(storage: Storage, node: Node, epilogue: BodyBuilder) -> Call:
-    shape = node.outputs[0].shape
+def product_call(storage: Storage, node: Node, epilogue: BodyBuilder, bfloat16: bool = False) -> Call:
+    """Small per-example products stay in float32: converting would cost them more than it saves."""
+    out = node.outputs[0]
     a, b = map(storage.plain, node.inputs)
+    axes = list(range(out.ndim))  # the output's axes in the kernel's order: batch, m, n
     if node.op is MATMUL_OVER_ROWS:
-        a = a.transposed((1, 0))
-    depth, columns = b.shape[-2], int(shape[-1])
+        a, b = a.transposed([*axes[1:], 0]), b.transposed([*axes[1:-1], 0, axes[-1]])
+    elif node.op is MATMUL_BY_GROUP:
+        axes = [*axes[1:-1], 0, axes[-1]]
+        a = a.transposed(axes)
+    shape, columns, row_axis = tuple(out.shape[axis] for axis in axes), int(out.shape[-1]), axes.index(0)
+    pairs = bfloat16 and out.ndim == 2
+    if pairs:
+        a = _paired(storage, a.transposed((1, 0))).transposed((1, 0))
+    with storage.done_once_if_constant(b):
+        b = _paired(storage, b) if pairs else b
+        depth = b.shape[-2]
+        packed = len(b.shape) == 2 and isinstance(depth, int)
+        b = _packed(storage, b) if packed else _with_adjacent_columns(storage, b)
     a = a.broadcast((*shape[:-1], depth))
-    if len(b.shape) == 2 and isinstance(depth, int):
-        b = _packed(storage, b)
-        b_strides, b_step, panel_stride, b_rows = (0,) * (len(shape) - 2), b.strides[1], b.strides[0], None
+    if packed:
+        b_strides, panel_stride = (0,) * (out.ndim - 2), b.strides[0]
     else:
-        if b.strides[-1] != FLOAT.itemsize and columns > 1:
-            wide = allocate(Type(FLOAT, (*b.shape[:-1], columns + -columns % target().lanes)))
-            b = storage.copy(b, wide.sliced(len(b.shape) - 1, 0, columns))
         b = b.broadcast((*shape[:-2], depth, columns))
-        b_strides, b_step, panel_stride = b.strides[:-2], b.strides[-2], panel_width() * FLOAT.itemsize
-        b_rows = b.row_source() if b_strides else None
-    kernel = Product(
-        epilogue.body(range(len(shape))),
-        (None, *map(int, shape[1:])),
-        _fixed_depth(depth),
-        a.strides[:-1],
-        a.strides[-1],
-        b_strides,
-        b_step,
-        panel_stride,
-    )
-    operands = [
-        Argument(a.buffer, a.offset, a.strides[0]),
-        Argument(b.buffer, b.offset, b_strides[0] if b_strides else 0),
-    ]
-    reads = [Access(a, a.row_source()), Access(b, b_rows), *epilogue.reads]
-    cost = sizes.count(shape[1:-1]) * (depth + 4) * math.ceil(columns / target().lanes / 2)
+        b_strides, panel_stride = b.strides[:-2], panel_width() * FLOAT.itemsize
+    fixed = tuple(None if axis == row_axis else int(size) for axis, size in enumerate(shape))
+    strides = a.strides[:-1], a.strides[-1], b_strides, b.strides[-2], panel_stride
+    kernel = Product(epilogue.body(axes), fixed, _fixed_depth(depth), *strides, pairs)
+
+    a = a.transposed([axes.index(axis) for axis in range(out.ndim)])
+    b_per_row = b_strides[0] if b_strides and row_axis == 0 else 0
+    operands = Argument(a.buffer, a.offset, a.strides[0]), Argument(b.buffer, b.offset, b_per_row)
     arguments = [Argument(None, depth), *operands, *epilogue.arguments()]
-    call = Call(kernel, shape[0], arguments, reads, epilogue.writes, cost, storage.origin, epilogue.may_fail)
-    call.wants_rows = -(-_BLOCK_ROWS // math.prod(map(int, shape[1:-1])))
-    call.row_multiple = 2 if len(shape) == 2 else 1
+    reads = [Access(a, a.row_source()), Access(b, b.row_source() if b_per_row else None), *epilogue.reads]
+    cost = sizes.count(out.shape[1:-1]) * (depth + 4) * math.ceil(columns / target().lanes / 2)
+    call = Call(
+        kernel, out.shape[0], arguments, reads, epilogue.writes, cost, storage.origin, epilogue.may_fail
+    )
+    block = _SHORT_BLOCK if isinstance(depth, int) and depth * columns <= _CACHED_ELEMENTS else _LONG_BLOCK
+    call.wants_rows = 1 if b_per_row else -(-block // (fixed[-2] or 1))
+    call.row_multiple = 1 if fixed[-2] else 2
     return call
 
 
@@ -70,23 +75,55 @@ def _fixed_depth(depth: Size) -> int | None:
     return depth if isinstance(depth, int) and depth <= _DEEPEST_IN_ONE_PASS else None
 
 
+def _with_adjacent_columns(storage: Storage, b: View) -> View:
+    columns = int(b.shape[-1])
+    if b.strides[-1] == FLOAT.itemsize or columns == 1:
+        return b
+    # Only a buffer's first size may be symbolic.
+    order = sorted(range(len(b.shape)), key=lambda axis: isinstance(b.shape[axis], int))
+    b = b.transposed(order)
+    wide = allocate(Type(FLOAT, (*b.shape[:-1], columns + -columns % target().lanes)))
+    copy = storage.copy(b, wide.sliced(len(order) - 1, 0, columns))
+    return copy.transposed([order.index(axis) for axis in range(len(order))])
+
+
 def _packed(storage: Storage, b: View) -> View:
-    """B as [panel, depth, columns of the panel], so that a tile reads it in order. A constant is packed once."""
+    """B as [panel, depth, columns of the panel], so that a tile reads it in order."""
     depth, columns = map(int, b.shape)
     width = min(panel_width(), columns + -columns % target().lanes)
     whole, rest = divmod(columns, width)
-    shape = (whole + bool(rest), depth, width)
-    if b.buffer is not None and b.buffer.array is not None:
-        array = aligned_empty(shape, FLOAT, zeroed=True)
-        for panel, start in zip(array, range(0, columns, width)):
-            panel[:, : columns - start] = b.as_array()[:, start : start + width]
-        return constant_view(array)
-    packed = allocate(Type(FLOAT, shape))
+    packed = allocate(Type(FLOAT, (whole + bool(rest), depth, width)))
     copies = []
     for first, panels, used in ((0, whole, width), (whole, 1, rest)):
         if panels and used:
-            source = b.sliced(1, first * width, used).rearranged(
-                (panels, depth, used), lambda s: (width * s[1], *s)
-            )
+            source = b.sliced(1, first * width, used)
+            source = source.rearranged((panels, depth, used), lambda strides: (width * strides[1], *strides))
             copies.append(storage.copy(source, packed.sliced(0, first, panels).sliced(2, 0, used)))
     return replace(packed, writers=tuple(call for copy in copies for call in copy.writers))
+
+
+def _paired(storage: Storage, x: View) -> View:
+    """[depth, n] as [depth / 2, n] pairs of bfloat16, which then move about as if they were float32."""
+    of_rows = not isinstance(x.shape[0], int) or (
+        isinstance(x.shape[1], int) and x.strides[0] != FLOAT.itemsize
+    )
+    x = x if of_rows else x.transposed((1, 0))
+    if (x, of_rows) not in storage.paired:
+        source = _with_adjacent_columns(storage, x)
+        rows, width = x.shape[0], int(x.shape[1])
+        out = allocate(
+            Type(FLOAT, ((rows + 1) // 2, width) if of_rows else (rows, (width + 1) // 2)), padded=True
+        )
+        kernel = Pairs(of_rows, width, source.strides[0], out.strides[0])
+        dest = Argument(out.buffer, 0, out.strides[0] // (1 + of_rows))
+        arguments = [Argument(source.buffer, source.offset, source.strides[0]), dest]
+        reads, writes = (
+            [Access(source, source.row_source())],
+            [Access(out, None if of_rows else out.row_source())],
+        )
+        call = Call(
+            kernel, rows, arguments, reads, writes, width // 8 + 1, storage.origin, needs_even_blocks=of_rows
+        )
+        storage.calls.append(call)
+        storage.paired[x, of_rows] = replace(out, writers=(call,))
+    return storage.paired[x, of_rows] if of_rows else storage.paired[x, of_rows].transposed((1, 0))

@@ -1,5 +1,7 @@
 """Where each value of a graph lives, and the copies that it takes to put it there."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +14,7 @@ from layermodel.ops.primitives.indexing import GATHER
 from layermodel.ops.primitives.reductions import CUMSUM
 from layermodel.ops.primitives.shapes import BROADCAST, CONCAT, RESHAPE, SPLIT, TRANSPOSE
 from layermodel.ops.primitives.sources import CONSTANT, IOTA, SIZES
+from layermodel.runtime.cpu.constants import run_now
 from layermodel.runtime.cpu.kernels.transpose import Transpose
 from layermodel.runtime.cpu.loop_calls import BodyBuilder, loop_call
 
@@ -27,6 +30,7 @@ class Storage:
         self.views = dict(zip(graph.inputs, self.inputs))
         self.outputs = {name: allocate(value.type, external=True) for name, value in graph.outputs.items()}
         self.id_limits: dict[Value, Size] = {}  # ids that are known to lie below a limit
+        self.paired: dict[tuple[View, bool], View] = {}  # bfloat16 forms that have been made
         self._places = {value: self.outputs[name] for name, value in graph.outputs.items()}
         for node in reversed(graph.nodes):
             self._place_inputs(node)
@@ -111,6 +115,16 @@ class Storage:
             call = loop_call(builder, self.origin)
         self.calls.append(call)
         return replace(dest, writers=(call,))
+
+    @contextmanager
+    def done_once_if_constant(self, source: View) -> Iterator[None]:
+        """If the source is a constant, the calls added in this block run now, and leave constants."""
+        start = len(self.calls)
+        yield
+        if source.buffer is not None and source.buffer.array is not None:
+            for call in self.calls[start:]:
+                run_now(call)
+            del self.calls[start:]
 
     def _place_inputs(self, node: Node) -> None:
         if node.op is CONCAT:

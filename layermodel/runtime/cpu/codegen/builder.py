@@ -279,11 +279,11 @@ class Code:
     def stack_words(self, count: Num) -> Pointer:
         return self.pointer(Pointer(self, self.ir.alloca(ir_type(INT), count.value)).address())
 
-    def call(self, name: str, result: DType | None, *operands: Any) -> Any:
-        """Call an intrinsic, a C function or an earlier function of this module."""
+    def call(self, name: str, result: DType | None, *operands: Any, lanes: int = 0) -> Any:
+        """Call an intrinsic, or a function of C or this module. `lanes` defaults to the operands'."""
         operands = tuple(self.number(x) if isinstance(x, int) else x for x in operands)
         values = [x.value if isinstance(x, Num | Pointer) else x for x in operands]
-        lanes = max([1, *(x.lanes for x in operands if isinstance(x, Num))])
+        lanes = lanes or max([1, *(x.lanes for x in operands if isinstance(x, Num))])
         if name not in self.module.globals:
             returns = ir.VoidType() if result is None else ir_type(result, lanes)
             ir.Function(self.module, ir.FunctionType(returns, [value.type for value in values]), name)
