@@ -80,7 +80,7 @@ def train(
     from layermodel.training import Ranker, checkpoint
     from layermodel.training.fitting import checkpoint_beside
 
-    flags = {
+    flags: dict[str, Any] = {
         "model": model,
         "label": options.names(label) or None,
         "loss": loss,
@@ -104,7 +104,7 @@ def train(
         "verbose": False if quiet else None,
     }
     check_destination(out)
-    settings = {"verbose": True, "checkpoint": checkpoint_beside(out)} | _read_config(config)
+    settings: dict[str, Any] = {"verbose": True, "checkpoint": checkpoint_beside(out)} | _read_config(config)
     ranker = Ranker(**settings | {name: value for name, value in flags.items() if value is not None})
     ranker.check()
     for name in ("checkpoint", "tensorboard"):

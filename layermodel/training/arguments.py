@@ -1,11 +1,13 @@
 """Turns the arrays that scikit-learn passes beside the rows into columns of those rows."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from layermodel.data import Source
+from layermodel.data.names import folded
 from layermodel.errors import ArgumentError, DataError
 
 
@@ -35,9 +37,9 @@ def label_names(source: Source, y: Any) -> list[str]:
 
 
 def _unused(source: Source, name: str) -> str:
-    while name.strip().lower() in {column.strip().lower() for column in source.columns}:
-        name += "_"
-    return name
+    taken = set(map(folded, source.columns))
+    names = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
+    return next(name for name in names if folded(name) not in taken)
 
 
 def _columns(y: Any) -> dict[Any, Any]:

@@ -1,7 +1,10 @@
 """A checkpoint: all state of a run between two steps, so that resuming gives the bits of never stopping."""
 
+import glob
+import shutil
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from layermodel.errors import FormatError, ModelError
@@ -29,6 +32,7 @@ class Checkpoint:
     def write(self, folder: PathLike, trained: Collection[str]) -> None:
         require_finite({name: self.state[name] for name in trained})
         tensors = {f"{part}/{name}": array for part in _PARTS for name, array in getattr(self, part).items()}
+        _remove_drafts(Path(folder).resolve())
         FORMAT.write(folder, {"course": self.course, "progress": self.progress.to_json()}, tensors)
 
     @staticmethod
@@ -60,3 +64,9 @@ class Checkpoint:
             # A blob that starts empty, such as a map of ids, grows in training.
             if ours is None or theirs is None or (ours.shape != theirs.shape and ours.size):
                 raise ModelError(f"The checkpoint in {folder} is of another model: {name!r} differs. {fix}")
+
+
+def _remove_drafts(folder: Path) -> None:
+    """A run that was killed while it saved left one, as large as the checkpoint."""
+    for draft in folder.parent.glob(f".{glob.escape(folder.name)}.{'[0-9a-f]' * 8}.draft"):
+        shutil.rmtree(draft, ignore_errors=True)

@@ -67,8 +67,8 @@ class Evaluation:
         self._columns = _blobs_by_name(net, net.output_record(), model.trainer_extra_schema) if extra else {}
         measured = (blob for measure in self._measures for blob in measure.blobs if blob)
         self._collected = list(dict.fromkeys([*measured, *self._columns.values()]))
-        fields = set(map(str, net.input_record().field_blobs()))
-        self.keep = [x for x in (*self._losses, *self._scalars.values(), *self._collected) if x not in fields]
+        given = set(map(str, net.input_record().field_blobs()))
+        self.keep = [x for x in (*self._losses, *self._scalars.values(), *self._collected) if x not in given]
 
     def run(self, bound: BoundNet, rows: Rows, state: MutableMapping[str, Array], batch_size: int) -> Metrics:
         if not len(rows):

@@ -129,6 +129,7 @@ def fit(settings: Settings, source: Source, valid: Source | None) -> Fitted:
             "joins": _joined_columns(settings, data),
             "rows": {"train": rows, "valid": valid_rows},
             "course": asdict(course) | {"seed": settings.seed},
+            "learned": trainer.learned,
             "last_check": [progress.step, progress.checks[-1].train_loss],
             "metrics": metrics_to_json(check.metrics),
         }
@@ -239,6 +240,8 @@ def _warm_start(trainer: Trainer, earlier: SavedModel, folder: PathLike, data: P
             earlier.metadata["last_check"]
         ]:
             old, note = stored.state | (stored.best or stored.average), ""
+    prefixes = tuple(f"{name}_" for name in earlier.metadata["learned"])
+    old = {name: array for name, array in old.items() if f"{name}_".startswith(prefixes)}
     pairs = matching_rows(scoring.described(earlier)[0], earlier.parameters, data.features)
     tables = [
         str(p.parameter) for x in trainer.model.layers if x.get_type() == "EmbeddingLookup" for p in x.params

@@ -1,7 +1,7 @@
 """Where a training run stands, and the hooks that watch it."""
 
 import math
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from layermodel.training.metrics import Metric
@@ -47,7 +47,7 @@ class Progress:
     @staticmethod
     def from_json(data: dict[str, Any]) -> "Progress":
         checks = [Check(**item | {"metrics": metrics_from_json(item["metrics"])}) for item in data["checks"]]
-        return Progress(**data | {"checks": checks})
+        return replace(Progress(**data), checks=checks)
 
 
 class Callback:

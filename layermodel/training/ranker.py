@@ -34,8 +34,11 @@ class Ranker(Settings):
 
     metrics_: Metrics
     progress_: Progress
+    _model: SavedModel
+    _fitted: fitting.Fitted | None  # what the report is made from
+    _predictor: Predictor | None
 
-    def __init__(self, model: str | zoo.Architecture = "default", **settings: Any) -> None:
+    def __init__(self, /, model: str | zoo.Architecture = "default", **settings: Any) -> None:
         check_names(list(settings))
         super().__init__(model, **settings)
 
@@ -62,7 +65,7 @@ class Ranker(Settings):
             valid = with_targets(valid, given, *names)
         fitted = fitting.fit(settings, with_targets(source, targets, *names), valid)
         self._use(fitted.model)
-        self._fitted: fitting.Fitted | None = fitted
+        self._fitted = fitted
         self.progress_ = fitted.progress
         return self
 
@@ -72,12 +75,8 @@ class Ranker(Settings):
 
     def predict_proba(self, X: Any) -> Array:
         """[rows, classes], in the order of `classes_`."""
-        scores, _ = self.predict(X), self.classes_
-        return np.stack([1 - scores, scores], 1) if scores.ndim == 1 else scores
-
-    def decision_function(self, X: Any) -> Array:
-        """The logits."""
-        return scoring.predict(self.predictor_, self._open(X), "logit")
+        order, scores = np.argsort(self._classes()), self.predict(X)
+        return (np.stack([1 - scores, scores], 1) if scores.ndim == 1 else scores)[:, order]
 
     def evaluate(self, X: Any, y: Any = None, group: Any = None, sample_weight: Any = None) -> Metrics:
         """The metrics on labelled rows."""
@@ -133,13 +132,8 @@ class Ranker(Settings):
 
     @property
     def classes_(self) -> Array:
-        """The label's values, as numbers if all are. Of a binary label, the positive is the second."""
-        spec, tasks = scoring.described(self.predictor_.model)
-        if [task.loss for task in tasks] not in (["binary"], ["multiclass"]):
-            raise NotFittedError("Only a model with one binary or multi-class label has classes.")
-        texts = spec.labels[0].classes
-        classes = np.array(tasks[0].classes or (texts[0], texts[-1]))
-        return classes.astype(np.int64) if all(c.removeprefix("-").isdecimal() for c in classes) else classes
+        """The label's values, sorted; as numbers if all are."""
+        return np.sort(self._classes())
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return {name: getattr(self, name) for name in NAMES}
@@ -177,9 +171,17 @@ class Ranker(Settings):
     def _dialect(self) -> dict[str, Any]:
         return {"header": self.header, "separator": self.separator, "decimal": self.decimal}
 
+    def _classes(self) -> Array:
+        spec, tasks = scoring.described(self.predictor_.model)
+        if [task.loss for task in tasks] not in (["binary"], ["multiclass"]):
+            raise NotFittedError("Only a model with one binary or multi-class label has classes.")
+        texts = spec.labels[0].classes
+        classes = np.array(tasks[0].classes or (texts[0], texts[-1]))
+        return classes.astype(np.int64) if all(c.removeprefix("-").isdecimal() for c in classes) else classes
+
     def _use(self, model: SavedModel) -> None:
         self._model, self._fitted = model, None
-        self._predictor: Predictor | None = None
+        self._predictor = None
         self.metrics_ = metrics_from_json(model.metadata["metrics"])
 
     def _open(self, rows: Any) -> Source:

@@ -72,6 +72,15 @@ class Trainer:
             name for name in self.parameters if name in written or name == instantiator.RANDOM_STEP
         ]
 
+    @property
+    def learned(self) -> list[str]:
+        """The parameters that training would change if nothing were frozen."""
+        return [
+            str(param)
+            for param, optimizer in self.model.param_to_optim.items()
+            if str(param) in self.parameters and (optimizer is not NoOptim or str(param) in self._trained)
+        ]
+
     def fit(
         self,
         train: Any,
@@ -113,7 +122,7 @@ class Trainer:
             validate = partial(self._evaluation.run, bound, valid_rows, batch_size=BATCH_SIZE)
             if monitor is not None or not len(valid_rows):  # a mistake shows before any training
                 monitored(monitor, validate(self.parameters))
-        course = {"seed": self.seed, "batch_size": batch_size, "check_every": every}
+        course: dict[str, Any] = {"seed": self.seed, "batch_size": batch_size, "check_every": every}
         if checkpoint is not None:
             checkpoints.FORMAT.check_destination(checkpoint)
             course |= {"averaging": averaging, "monitor": monitor, "training rows": rows.fingerprint()}
@@ -155,12 +164,7 @@ class Trainer:
 
         `rows` maps a table's name to two arrays: rows of the old table, and the new rows that they become.
         """
-        learned = [
-            str(param)
-            for param, optimizer in self.model.param_to_optim.items()
-            if str(param) in self.parameters and (optimizer is not NoOptim or str(param) in self._trained)
-        ]
-        return warm_start(self.parameters, learned, old, rows or {})
+        return warm_start(self.parameters, self.learned, old, rows or {})
 
     def saved_model(self, metadata: Mapping[str, Any] | None = None) -> SavedModel:
         """The predict net with the present parameters. They are shared, so further training changes it."""

@@ -102,7 +102,7 @@ def build(
     model, encoded = features.new_model(name_of(function), targets=Struct(*columns))
     model.default_optimizer = recipe.dense_optimizer()
     inputs, widths = Inputs(model, features, encoded, counts, rows, recipe), [task.width for task in tasks]
-    result = function(model, inputs, widths, **(options or {}))
+    result: Any = function(model, inputs, widths, **(options or {}))
     towers, vectors = result if isinstance(result, Towers) else None, Struct()
     if towers:
         vectors = Struct(("user_vector", towers.user), ("item_vector", towers.item))
@@ -112,11 +112,11 @@ def build(
         raise ModelError(
             f"{model.name} gives rows of the shape {wrong[0]}, but the tasks need [{sum(widths)}]."
         )
+    by_task = list(zip(*(_parts(model, z, widths) for z in members)))
     with Tags(Tags.TRAIN_ONLY):
-        model.loss = _loss(model, inputs, tasks, members, towers)
+        model.loss = _loss(model, inputs, tasks, by_task, towers)
     with Tags(Tags.EXCLUDE_FROM_TRAIN):
-        mean = members[0] if len(members) == 1 else model.Mean(members, 1)
-        pairs = [task.add_outputs(model, z) for task, z in zip(tasks, _parts(model, mean, widths))]
+        pairs = [task.add_outputs(model, of_task) for task, of_task in zip(tasks, by_task)]
         joined = [(name, join(model, *parts)) for name, parts in zip(("score", "logit"), zip(*pairs))]
         shape = [0] if sum(widths) == 1 else [0, sum(widths)]
         outputs = [(name, model.Reshape(x, 1, shape=shape, name=name)) for name, x in joined]
@@ -132,15 +132,15 @@ def _loss(
     model: LayerModelHelper,
     inputs: Inputs,
     tasks: Sequence[Task],
-    members: list[Scalar],
+    by_task: Sequence[Sequence[Scalar]],
     towers: Towers | None,
 ) -> Any:
     """Reported as a mean, and differentiated as the sum over rows and members, as the recipe expects."""
     targets = model.trainer_extra_schema.get("targets", Struct())
     others = Struct(*[(name, targets[name]) for name in ("weight", "group") if name in targets])
     labels = _parts(model, targets.labels, [1] * len(tasks)) if "labels" in targets else []
-    outputs, terms = [_parts(model, z, [task.width for task in tasks]) for z in members], []
-    for i, task in enumerate(tasks):
+    terms = []
+    for i, (task, members) in enumerate(zip(tasks, by_task)):
         if task.loss in GROUP_LOSSES and "group" not in others:
             raise ModelError(f"The loss {task.loss!r} compares rows within a group. Name the group's column.")
         if task.loss == "in_batch":
@@ -149,7 +149,7 @@ def _loss(
             ]
         else:
             target = task.target(model, labels[i])
-            losses = [task.add_loss(model, parts[i], target, others) for parts in outputs]
+            losses = [task.add_loss(model, z, target, others) for z in members]
         terms.append(model.Scale(total(model, *losses), 1, scale=task.weight / len(members)))
     return model.ScaleGradientByRows(
         [total(model, *terms), members[0]], 1, factor=float(len(members)), name="loss"

@@ -137,7 +137,7 @@ class Inputs:
         return (self.model.LengthsMean if mean else self.model.LengthsSum)([vectors, record.lengths], 1)
 
     @cached_property
-    def _piecewise_code(self) -> Scalar:
+    def _piecewise_code(self) -> Any:
         return self.features.piecewise_code(self.model, self.encoded.numbers)
 
     @cached_property

@@ -1,5 +1,6 @@
 """What a model predicts: each task's loss in training, and its score in prediction."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,13 +68,16 @@ class Task:
             return _affine(model, gain, 1 / self.scale, [-1 / self.scale])
         return label
 
-    def add_outputs(self, model: LayerModelHelper, z: Scalar) -> tuple[Scalar, Scalar]:
-        """The score and the logit. Where the score is no probability, they are the same."""
-        scale = self.scale if self.loss == "regression" else 1
-        logit = _affine(model, z, scale, np.add(self.offset, self.shift))
-        if self.loss == "multiclass":
-            return model.Softmax(logit, 1), logit
-        return (model.Sigmoid(logit, 1) if self.loss in ("binary", "graded") else logit), logit
+    def add_outputs(self, model: LayerModelHelper, members: Sequence[Scalar]) -> tuple[Scalar, Scalar]:
+        """The score and the logit of the members' mean. Where the score is no probability, they are equal."""
+        if self.loss in ("binary", "graded"):
+            logits = [_affine(model, z, 1, self.offset) for z in members]
+            mean = logits[0] if len(logits) == 1 else model.LogitOfMean(logits, 1)
+            logit = _affine(model, mean, 1, [self.shift])
+            return model.Sigmoid(logit, 1), logit
+        mean = members[0] if len(members) == 1 else model.Mean(list(members), 1)
+        logit = _affine(model, mean, self.scale, self.offset)
+        return (model.Softmax(logit, 1) if self.loss == "multiclass" else logit), logit
 
 
 def check_loss(name: str) -> None:

@@ -28,7 +28,10 @@ class MLP(ModelLayer):
         **kwargs: Any,
     ) -> None:
         super().__init__(model, name, input_record, **kwargs)
-        width, sizes = self.expect_vector(input_record), [*hidden, *[output_dims] * (output_dims is not None)]
+        width, sizes = (
+            self.expect_vector(input_record),
+            hidden if output_dims is None else [*hidden, output_dims],
+        )
         if not 0 <= dropout < 1:
             raise self.error(f"dropout is {dropout}. Use 0 or more, and less than 1.")
         self.maps, self.depth = chain(self, width, sizes, weight_optim), len(hidden)

@@ -1,5 +1,6 @@
 """Losses over groups of rows, and the pieces of attention, interactions and embeddings that rankers use."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,6 +9,7 @@ from layermodel import ops
 from layermodel.ops import Value, operator
 
 MAX_GRADE = 100  # 2^label must fit float32
+_LARGEST_LOGIT = 80.0  # float32 still holds the sigmoid of its negative
 _EXCLUDED = -1e30  # a logit without any share of a softmax; -inf would turn 0 * logit into NaN
 
 
@@ -124,6 +126,14 @@ def MeanLoss(losses: Value, weights: Value | None = None) -> Value:
     if weights is not None:
         losses *= ops.cast(ops.reshape(weights, losses.shape), losses.dtype)
     return ops.reduce_mean(losses)
+
+
+@operator()
+def LogitOfMean(first: Value, *others: Value) -> Value:
+    """The logit of the mean of the inputs' probabilities. Each counts as at most 80 from 0."""
+    logits = [ops.clip(z, -_LARGEST_LOGIT, _LARGEST_LOGIT) for z in (first, *others)]
+    yes, no = (functools.reduce(ops.add, [ops.sigmoid(z * sign) for z in logits]) for sign in (1, -1))
+    return ops.log(yes) - ops.log(no)
 
 
 @operator(no_gradient="rows")

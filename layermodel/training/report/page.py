@@ -117,7 +117,7 @@ def _findings(analysis: Analysis) -> Iterator[Element]:
             "p", f"The commonest values of important columns among {sample}. Small segments are noisy."
         )
     for column, found in segments.items():
-        rows = [
+        rows: list[Sequence[Cell]] = [
             (s.value or "(missing)", s.rows, *(s.metrics.get(name, math.nan) for name in names))
             for s in found
         ]

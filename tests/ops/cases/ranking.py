@@ -80,6 +80,11 @@ CASES = [
         [rows(floats(4, 3)), rows(floats(4, 3, seed=1)), rows(int64(1, 2, 1, 3)), rows(positive(4))],
         expect=in_batch,
     ),
+    Case(
+        "LogitOfMean",
+        [rows(np.float32([0, 30, -200, 1])), rows(np.float32([np.log(3), 30, -200, -1]))],
+        expect=lambda *_: np.float32([np.log(0.625 / 0.375), 30, -80, 0]),
+    ),
     Case("MeanLoss", [rows(floats(4)), rows(positive(4))], expect=lambda x, w: np.mean(x * w)),
     Case(
         "ScaleGradientByRows",
