@@ -1,9 +1,9 @@
-"""Serving figures beyond `peers.py predict`. Each command prints lines of JSON.
+"""Serving figures beyond those of `peers predict`. Each command prints lines of JSON.
 
-python serving.py rank [WORKLOAD...]        rank against run on the expanded rows, 256 candidates
-python serving.py row [MODEL...]            predict on one raw row of 39 columns
-python serving.py open [--gigabytes 2]      opening a large model in a new process; --onnx also exports it
-python serving.py quantize FOLDER --label Y size and AUC of quantised tables; FOLDER has train, valid, test
+python -m benchmarks.serving rank [WORKLOAD...]    rank against run on the expanded rows, 256 candidates
+python -m benchmarks.serving row [MODEL...]        predict on one raw row of 39 columns
+python -m benchmarks.serving open [--onnx]         opening a 2 GB model in a new process, and exporting it
+python -m benchmarks.serving quantize DIR --label Y   size and AUC of quantised tables; DIR has the splits
 """
 
 import argparse
@@ -15,9 +15,9 @@ import time
 from pathlib import Path
 
 import numpy as np
-from peers import layer_model
-from workloads import WORKLOADS, make_batches, seconds_per_call
 
+from benchmarks.peers import layer_model
+from benchmarks.workloads import WORKLOADS, make_batches, seconds_per_call
 from layermodel import Predictor, Ranker, core, instantiator, schema, workspace
 from layermodel.serving import SavedModel, quantize
 from layermodel.serving.quantization import KINDS

@@ -27,7 +27,9 @@ def inspect(
     from layermodel import interop
 
     loader = interop.loader_for(path)
-    facts = {"format": loader.name} | _facts(loader.load(path).model)
+    facts: dict[str, Any] = {"format": loader.name} | (
+        loader.describe(path) if loader.describe else _facts(loader.load(path).model)
+    )
     if as_json:
         typer.echo(json.dumps(facts, indent=1))
         return
@@ -35,6 +37,10 @@ def inspect(
     for side in ("inputs", "outputs"):
         _section(side.capitalize(), [(x["name"], _type(x), x.get("feature", "")) for x in facts[side]])
     _section("Operators", [(name, str(count)) for name, count in facts["operators"].items()])
+    _section(
+        "Unsupported",
+        [(what, _shortened(", ".join(nodes))) for what, nodes in facts.get("unsupported", {}).items()],
+    )
     parameters = facts["parameters"]
     total = in_bytes(sum(parameter["bytes"] for parameter in parameters))
     rows = [(p["name"], _type(p), in_bytes(p["bytes"])) for p in parameters[:_PARAMETERS_SHOWN]]
@@ -74,7 +80,9 @@ def _dtype(dtype: Any) -> str:
 
 
 def _type(entry: dict[str, Any]) -> str:
-    return f"{entry['dtype']} [{', '.join(map(str, entry['shape']))}]" if entry["dtype"] else "not declared"
+    if not entry["dtype"] or entry["shape"] is None:
+        return str(entry["dtype"] or "not declared")
+    return f"{entry['dtype']} [{', '.join('?' if size is None else str(size) for size in entry['shape'])}]"
 
 
 def _shortened(text: str) -> str:

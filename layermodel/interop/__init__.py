@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from layermodel.errors import FormatError
 from layermodel.interop import caffe2
@@ -19,6 +19,7 @@ class Loader(NamedTuple):
     name: str
     recognises: Callable[[Path], bool]
     load: Callable[[Path], Predictor]
+    describe: Callable[[Path], dict[str, Any]] | None = None  # for `inspect`, also where `load` would refuse
 
 
 LOADERS = [

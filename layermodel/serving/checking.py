@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
-from layermodel.core.tracing import PRIVATE_RANDOM_STEP
 from layermodel.errors import DataError, ModelError
-from layermodel.graph import Array, Graph, Type
-from layermodel.runtime.array import ArrayExecutable
+from layermodel.graph import Array, Type
 from layermodel.runtime.program import as_blob
 from layermodel.serving.leaves import Batch, in_order
-from layermodel.serving.programs import graph_for
+from layermodel.serving.programs import program_for
 from layermodel.serving.samples import made_up_batches
 
 if TYPE_CHECKING:
     from layermodel.serving.saved_model import SavedModel
 
 TOLERANCE = 1e-5  # absolute, and relative to an output's largest value
+
+Scorer: TypeAlias = Callable[[list[Array]], dict[str, Array]]  # one array per input leaf -> outputs by name
 
 
 class Probe(NamedTuple):
@@ -32,31 +32,33 @@ class Probe(NamedTuple):
 def probes(model: SavedModel, sample: Batch | None) -> list[Probe]:
     """The sample, and those made-up batches that the net accepts. None if the net draws random numbers."""
     given = [] if sample is None else [list(map(as_blob, in_order(model.input_leaves, sample)))]
-    found = []
+    score, found = interpreter(model), []
     for position, arrays in enumerate([*given, *made_up_batches(model)]):
         try:
-            graph = graph_for(model, arrays)
-            if any(value.name == PRIVATE_RANDOM_STEP for value in graph.inputs):
-                return []
-            found.append(Probe(arrays, _run(model, graph, arrays)))
+            found.append(Probe(arrays, score(arrays)))
         except DataError:
             if position < len(given):
                 raise
-    return found
+    return found if all(agree(probe.expected, score(probe.arrays)) for probe in found) else []
 
 
-def interpret(model: SavedModel, arrays: Sequence[Array]) -> dict[str, Array]:
-    """The outputs from the array executor, which is the reference and compiles nothing."""
-    return _run(model, graph_for(model, arrays), arrays)
+def interpreter(model: SavedModel) -> Scorer:
+    """Scores with the array executor, which is the reference and compiles nothing."""
+    program = program_for(model, executor="array")
+
+    def score(arrays: Sequence[Array]) -> dict[str, Array]:
+        by_blob = {leaf.blob: array for leaf, array in zip(model.input_leaves, arrays)}
+        results = program.run(tuple(by_blob[blob] for blob in program.inputs))
+        return {leaf.name: results[leaf.blob].copy() for leaf in model.output_leaves}
+
+    return score
 
 
 def agree(expected: dict[str, Array], actual: dict[str, Array]) -> bool:
     return not any(_difference(array, actual[name]) for name, array in expected.items())
 
 
-def require_same(
-    checks: Iterable[Probe], score: Callable[[list[Array]], dict[str, Array]], what: str
-) -> float:
+def require_same(checks: Iterable[Probe], score: Scorer, what: str) -> float:
     """Refuse an export that scores otherwise than the trained net. Returns the largest difference."""
     largest = 0.0
     for arrays, expected in checks:
@@ -88,10 +90,3 @@ def _difference(expected: Array, actual: Array) -> str | None:
         return None
     position = int(np.argmin(same))
     return f"holds {actual.flat[position]} at position {position} instead of {expected.flat[position]}"
-
-
-def _run(model: SavedModel, graph: Graph, arrays: Sequence[Array]) -> dict[str, Array]:
-    by_blob = {leaf.blob: array for leaf, array in zip(model.input_leaves, arrays)}
-    results = ArrayExecutable(graph)([by_blob[value.name] for value in graph.inputs])
-    assert results is not None
-    return {leaf.name: results[leaf.blob] for leaf in model.output_leaves}

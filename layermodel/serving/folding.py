@@ -29,7 +29,7 @@ def fold(
         return net, values
     ops = _single_assignment(net)
     ops = _without_copies(ops)
-    ops = [op for op in ops if not _evaluate(op, values)]
+    ops = [op for op in ops if not evaluate(op, values)]
     ops = _merge_batch_norms(ops, values, net.external_output)
     result = pruned(NetDef(name=net.name, op=ops), fields, net.external_output)
     return result, {name: values[name] for name in result.external_input if name in values}
@@ -39,7 +39,8 @@ def _single_assignment(net: Message) -> list[Message]:
     """Copies of the operators, in which only a blob's first read or last write has its name."""
     inputs = set(input_names(net))
     writes_left = Counter(name for op in net.op for name in op.output)
-    taken, current = inputs | set(writes_left), {}
+    taken = inputs | set(writes_left)
+    current: dict[str, str] = {}
     ops = list(NetDef(op=net.op).op)
     for op in ops:
         op.input[:] = [current.get(name, name) for name in op.input]
@@ -67,7 +68,7 @@ def _without_copies(ops: list[Message]) -> list[Message]:
     return ops
 
 
-def _evaluate(op: Message, values: dict[str, Array]) -> bool:
+def evaluate(op: Message, values: dict[str, Array]) -> bool:
     """If the operator reads only constants, add its outputs to them."""
     if not all(name in values for name in op.input):
         return False

@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from layermodel.serving.saved_model import SavedModel
 
 
-def program_for(model: SavedModel, precision: str = "float32") -> Program:
+def program_for(model: SavedModel, precision: str = "float32", executor: str | None = None) -> Program:
     net = Net(model.net)
     net.set_input_record(model.inputs)
-    return Program(net, keep=[], precision=precision, constants=model.parameters)
+    return Program(net, keep=[], precision=precision, constants=model.parameters, executor=executor)
 
 
 def graph_for(model: SavedModel, arrays: Sequence[Array]) -> Graph:

@@ -9,7 +9,8 @@ from layermodel.core.wire import Message
 def pruned(net: Message, inputs: Iterable[str], outputs: Iterable[str]) -> Message:
     """A copy without unneeded operators. Its external inputs are `inputs`, then the parameters it reads."""
     outputs = list(dict.fromkeys(outputs))
-    needed, kept = set(outputs), []
+    needed = set(outputs)
+    kept: list[Message] = []
     for op in reversed(net.op):
         if needed.intersection(op.output):
             needed = needed.difference(op.output).union(op.input)

@@ -57,8 +57,9 @@ def quantize(model: SavedModel, kind: str = "int8", sample: Batch | None = None)
                 _read_compressed(op, list(parts), kind, table.shape[1:])
     net = pruned(net, [leaf.blob for leaf in model.input_leaves], net.external_output)
     result = replace(model, net=net, parameters=parameters)
+    score = checking.interpreter(result)
     changes = [
-        checking.largest_change(probe.expected, checking.interpret(result, probe.arrays))
+        checking.largest_change(probe.expected, score(probe.arrays))
         for probe in checking.probes(model, sample)
     ]
     bytes_before = sum(table.nbytes for table in tables.values())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -123,20 +124,28 @@ def names_in(rows: Any) -> tuple[Any, ...] | None:
 
 def best(scores: Array, k: int | None, column: int | None) -> Ranking:
     if scores.ndim != 1 or column:
-        columns = int(np.prod(scores.shape[1:]))
-        if columns != 1 if column is None else not 0 <= column < columns:
-            raise ModelError(
-                f"The output has {columns} columns. Pass column=0 to {columns - 1} to choose one."
-            )
-        scores = scores.reshape(len(scores), columns)[:, column or 0]
-    if k is not None and (not isinstance(k, int | np.integer) or k < 0):
+        scores = _column(scores, column)
+    if k is None:
+        k = len(scores)
+    elif not isinstance(k, int | np.integer) or k < 0:
         raise ModelError(f"k is {k!r}. Use a whole number, 0 or more, or None for all candidates.")
-    costs = -scores if scores.dtype.kind == "f" else ~scores  # sorting upwards leaves NaN last
-    order = costs.argsort()
-    leading = costs[order[: None if k is None else k + 1]]
-    if not (leading[:-1] < leading[1:]).all():  # only ties need the stable sort, which is slower
-        order = costs.argsort(kind="stable")
-    return Ranking(order[:k], scores[order[:k]])
+    order = scores.argsort()[: -int(k) - 2 : -1]
+    leading = scores[order]
+    values = leading.tolist()
+    if len(set(values)) == len(values) and values and values[0] == values[0]:
+        return Ranking(order[:k], leading[:k])
+    # Only ties and NaN, which must come last, need the slower stable sort.
+    order = (-scores if scores.dtype.kind == "f" else ~scores).argsort(kind="stable")[:k]
+    return Ranking(order, scores[order])
+
+
+def _column(scores: Array, column: int | None) -> Array:
+    columns = math.prod(scores.shape[1:])
+    if columns == 1 and not column:
+        return scores.ravel()
+    if column is None or not 0 <= column < columns:
+        raise ModelError(f"The output has {columns} columns. Pass column=0 to {columns - 1} to choose one.")
+    return scores.reshape(len(scores), columns)[:, column]
 
 
 def _holds_arrays(items: Collection[Any]) -> bool:

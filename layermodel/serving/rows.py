@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from urllib.parse import unquote
 
 import numpy as np
@@ -24,6 +25,36 @@ def columns_of(model: SavedModel) -> list[str]:
     if model.features is not None:
         return [leaf.column for leaf in model.features.inputs]
     return [unquote(leaf.path.partition(":")[0]) or leaf.name for leaf in model.input_leaves]
+
+
+class Gaps(NamedTuple):
+    """The values of a raw column that count as missing, and the one that the net takes for that."""
+
+    values: Array
+    marker: Any
+
+
+def gaps_of(model: SavedModel) -> dict[str, Gaps]:
+    """By blob, for each input that holds a raw column's own values."""
+    if model.features is None:
+        return {}
+    from layermodel.data.values import MISSING_ID, MISSING_TEXT, BadValue, to_id, to_number, to_text
+
+    gaps = {}
+    for leaf, raw in zip(model.input_leaves, model.features.inputs):
+        feature = model.features[raw.column]
+        if raw != feature.leaves[:2][-1]:  # lengths or weights
+            continue
+        if raw.dtype.kind == "O":
+            gaps[leaf.blob] = Gaps(np.array(sorted({*MISSING_TEXT, *feature.missing}), object), "")
+            continue
+        numbers = []
+        for word in feature.missing:
+            with suppress(BadValue):
+                numbers.append(to_number(word, ".") if raw.dtype.kind == "f" else to_id(word, "."))
+        spelt_so = [number for number in numbers if to_text(number) in feature.missing]
+        gaps[leaf.blob] = Gaps(np.array(spelt_so, raw.dtype), np.nan if raw.dtype.kind == "f" else MISSING_ID)
+    return gaps
 
 
 def converter_for(model: SavedModel, columns: Collection[str] | None = None) -> Converter:

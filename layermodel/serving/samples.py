@@ -15,6 +15,7 @@ from layermodel.graph.types import STRING
 from layermodel.ops.primitives.strings import LOOKUP
 from layermodel.serving.leaves import Leaf
 from layermodel.serving.programs import graph_for
+from layermodel.serving.rows import gaps_of
 
 if TYPE_CHECKING:
     from layermodel.serving.saved_model import SavedModel
@@ -47,7 +48,7 @@ def made_up_batches(model: SavedModel) -> list[list[Array]]:
 def _batch(
     model: SavedModel, rows: int, limit: int, keys: Mapping[str, Array], random: np.random.Generator
 ) -> list[Array]:
-    leaves = model.input_leaves
+    leaves, gaps = model.input_leaves, gaps_of(model)
     are_lengths = {leaf.lengths for leaf in leaves}
     arrays: dict[str, Array] = {}
     for leaf in leaves:
@@ -58,8 +59,9 @@ def _batch(
             values = _values(leaf, shape, limit, random)
             if leaf.blob in keys:
                 values = np.where(random.random(shape) < 0.7, random.choice(keys[leaf.blob], shape), values)
-            if model.features is not None and leaf.dtype.base.kind == "f" and not leaf.lengths:
-                values[random.random(shape) < 0.1] = np.nan
+            if leaf.blob in gaps:
+                missing = np.isin(values, gaps[leaf.blob].values) | (random.random(shape) < 0.1)
+                values[missing] = gaps[leaf.blob].marker
         arrays[leaf.blob] = values.astype(leaf.dtype.base)
     return [arrays[leaf.blob] for leaf in leaves]
 

@@ -149,7 +149,7 @@ class SavedModel:
 
         def check(draft: Path) -> None:
             reopened = SavedModel.load(draft, verify=False)
-            checking.require_same(probes, lambda arrays: checking.interpret(reopened, arrays), "saved model")
+            checking.require_same(probes, checking.interpreter(reopened), "saved model")
 
         FORMAT.write(folder, contents, model.parameters, files, check)
 
@@ -164,7 +164,8 @@ class SavedModel:
         """With constants and batch norm folded, if the probes show that this keeps the scores."""
         net, parameters = fold(self.net, self.parameters, [leaf.blob for leaf in self.input_leaves])
         model = replace(self, net=net, parameters=parameters)
-        verdicts = [checking.agree(p.expected, checking.interpret(model, p.arrays)) for p in probes]
+        score = checking.interpreter(model)
+        verdicts = [checking.agree(p.expected, score(p.arrays)) for p in probes]
         return model if verdicts and all(verdicts) else self
 
     @cached_property

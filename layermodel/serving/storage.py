@@ -1,5 +1,6 @@
 """Folders of checksummed files under a JSON manifest, written beside their target and renamed into place."""
 
+import glob
 import hashlib
 import json
 import os
@@ -69,6 +70,7 @@ class FolderFormat:
             raise ArgumentError(f"What is stored with a {self.kind} must be JSON: {error}.") from None
         target = self.check_destination(folder)
         with _draft_beside(target) as draft:
+            _remove_other_drafts(target, draft)
             write_tensors(draft / TENSORS, tensors)
             for name, data in files.items():
                 (draft / name).write_bytes(data)
@@ -215,6 +217,14 @@ def _draft_beside(target: Path) -> Iterator[Path]:
         yield draft
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def _remove_other_drafts(target: Path, own: Path) -> None:
+    """A process that was killed while it saved left a draft, which may be as large as the model."""
+    for draft in set(target.parent.glob(f".{glob.escape(target.name)}.{'[0-9a-f]' * 8}.draft")) - {own}:
+        # Moved away first: if its writer is alive after all, it then fails rather than publish a part.
+        with suppress(OSError):
+            shutil.rmtree(draft.rename(own / draft.name))
 
 
 def _previous(target: Path) -> Path:

@@ -71,7 +71,7 @@ def test_prepare_prediction_net(folder):
         caffe2.load_from_db(folder / "model.minidb", "leveldb")
 
 
-def test_export_keeps_the_declared_outputs():
+def test_f33_export_keeps_the_declared_outputs():
     model, net = trained()
     init_net, predict_net = caffe2.Export(workspace, net, model.get_parameter_blobs())
     assert list(predict_net.external_output) == [str(model.output_schema.score())]
@@ -83,7 +83,10 @@ def test_export_keeps_the_declared_outputs():
 
 
 def test_parameters_of_every_type_are_written_exactly():
-    values = {dtype: np.array([[0], [1.1]]).astype(dtype) for dtype in ["?", "u1", "i2", "i4", "i8", "f2", "f4", "f8"]}
+    values = {
+        dtype: np.array([[0], [1.1]]).astype(dtype)
+        for dtype in ["?", "u1", "i2", "i4", "i8", "f2", "f4", "f8"]
+    }
     values = {"zero": np.float32([0]), **values, "0-d": np.array(3), "text": np.array(["é", ""], object)}
     net = core.Net("types")
     for name in ("x", *values):

@@ -32,7 +32,7 @@ def test_operator_scores_the_same_in_onnxruntime(name):
         arrays = sample.arrays_for(program)
         graph = program.graph_for(arrays)
         names = {blob: f"out {blob}" for blob in graph.outputs}
-        arguments = graph, {value.name: value.name for value in graph.inputs}, list(names.items())
+        arguments = graph, {value.name: value.name for value in graph.inputs}, list(names.items()), {}
         if any(node.op.name in REFUSALS for node in graph.nodes):
             with pytest.raises(ModelError, match="cannot be exported"):
                 translate(*arguments)

@@ -126,6 +126,8 @@ SHOP_FEATURES = {
     "user": {"kind": "category", "dtype": "int64"},
     "history": {"kind": "sequence", "table": "item", "max_length": 5},
     "item": "category",
+    "age": {"missing": ["-999", "unknown"]},
+    "city": {"missing": ["nowhere"]},
     "shelf": {"kind": "bucketed", "boundaries": [-1, 0, 1]},
     "url": {"kind": "category", "buckets": 50},
     "tags": "weighted_list",
@@ -143,7 +145,10 @@ def onnx_feed(rows):
     def column(name, missing, dtype):
         return np.array([missing if row[name] is None else row[name] for row in rows], dtype)
 
-    feed = {"user": column("user", -(2**63), np.int64), "colour": column("colour", [np.nan] * 3, np.float32)}
+    feed = {
+        "user": column("user", -(2**63), np.int64),
+        "colour": column("colour", [np.nan] * 3, np.float32).reshape(-1, 3),
+    }
     feed |= {name: column(name, np.nan, np.float32) for name in ("age", "price", "shelf")}
     feed |= {name: column(name, "", object) for name in ("city", "item", "url")}
     for name in ("history", "tags"):

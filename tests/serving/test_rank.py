@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from layermodel import Predictor, core, schema, workspace
@@ -73,17 +73,22 @@ STEPS = {
     "swap columns": lambda net, x: net.Concat(list(net.Split(x, 2, axis=2))[::-1], axis=2),
     "less the sum": lambda net, x: net.Sub([x, net.ReduceSum(x, axes=[1])]),
     "less the batch mean": lambda net, x: net.Sub([x, net.ReduceMean(x, axes=[0])]),
+    "pairs": lambda net, x: net.Reshape(
+        net.BatchGather([net.Flatten(net.BatchMatMul([x, x], trans_b=True)), "pairs"]), shape=[0, 6, 2]
+    ),
     "attend": lambda net, x: net.BatchMatMul([net.Tanh(net.BatchMatMul([x, x], trans_b=True)), x]),
 }
 
 
 @given(st.lists(st.sampled_from(sorted(STEPS)), max_size=4), st.sets(st.integers(0, 5), max_size=5))
+@example(["pairs"], {0, 2, 3, 5})
 def test_rank_matches_run_on_random_nets(steps, shared):
     random = np.random.default_rng(0)
     shapes = {"table": (IDS, 2), "scales": (6, 1), "square": (2, 2), "bias": (2,), "w": (1, 12), "b": (1,)}
     for name, shape in shapes.items():
         workspace.FeedBlob(name, random.normal(0, 0.5, shape).astype(np.float32))
     workspace.FeedBlob("backwards", np.arange(6)[::-1])
+    workspace.FeedBlob("pairs", random.permutation(36)[:12])
     net = core.Net("random")
     record = net.set_input_record(schema.Struct(*((f"c{i}", np.int64) for i in range(6))))
     x = net.Gather(["table", net.HashBuckets(record.field_blobs(), buckets=[IDS] * 6)])

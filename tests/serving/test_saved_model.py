@@ -99,7 +99,8 @@ def test_tensors_are_read_only_maps_of_a_plain_safetensors_file(folder):
 
 def test_every_kind_of_tensor_comes_back(tmp_path):
     tensors = {
-        str(dtype): np.arange(6).reshape(2, 3).astype(dtype) for dtype in ["?", "u1", "i2", ">i4", "u8", "f2", "f4", "f8"]
+        str(dtype): np.arange(6).reshape(2, 3).astype(dtype)
+        for dtype in ["?", "u1", "i2", ">i4", "u8", "f2", "f4", "f8"]
     }
     tensors |= {"0-d": np.array(2.5), "empty": np.zeros((0, 3)), "strided": np.arange(12).reshape(3, 4).T}
     tensors |= {"text": np.array([["", "café"], ["a\0b", "東京"]], object), "no text": np.array([], object)}
@@ -270,6 +271,7 @@ def test_a_failed_save_leaves_the_earlier_model(model, folder, monkeypatch):
 
 def test_a_process_killed_between_the_renames_loses_nothing(model, folder):
     expected = scores(folder)
+    shutil.copytree(folder, folder.with_name(".model.0123abcd.draft"))
     shutil.move(folder, folder.with_name(".model.previous"))
     np.testing.assert_array_equal(scores(folder), expected)
     model.save(folder)

@@ -1,5 +1,6 @@
 """A model trained on raw rows scores the same in its eval net, in a new process and in onnxruntime."""
 
+import functools
 import json
 import os
 import shutil
@@ -18,9 +19,17 @@ from layermodel.serving import quantize
 from tests.serving.models import ITEM_SIDE, SHOP_FEATURES, USER_SIDE, onnx_feed, shop_rows
 
 OPTIONS = {"default": {"members": 2}, "sasrec": {"length": 4}, "two_tower": {"item": list(ITEM_SIDE)}}
+MOSTLY_SLOW = [
+    pytest.param(name, marks=[pytest.mark.slow] * (name not in ("dlrm", "din"))) for name in zoo.MODELS
+]
 NOTHING = dict.fromkeys((*USER_SIDE, *ITEM_SIDE))
+UNTIDY = [
+    shop_rows(1)[0] | {"city": city, "age": -999, "url": " a  b ", "history": ["item 1 ", "null"]}
+    for city in ("  Lima ", "N/A", "nowhere", " ")
+]
 BATCHES = [[NOTHING], *(shop_rows(count, seed=count, novel=True) for count in (1, 2, 7, 60))]
 SCORE_IN_A_NEW_PROCESS = """
+import functools
 import json, sys
 from layermodel import Predictor
 batches = json.load(sys.stdin)
@@ -35,8 +44,13 @@ def train(name):
         tasks = [zoo.Task("click", offset=(0.0,))]
         model, encoded = zoo.build(name, data.features, data.train.counts, 300, tasks, OPTIONS.get(name))
         trainer = Trainer(model, encoded=encoded, features=data.spec)
-        trainer.fit(data.train, epochs=2, batch_size=100)
+        trainer.fit(data.train, epochs=1, batch_size=100)
     return trainer
+
+
+@functools.cache
+def eval_program(trainer):
+    return Program(instantiator.generate_eval_net(trainer.model), keep=[], constants=trainer.parameters)
 
 
 def eval_scores(trainer, rows):
@@ -47,7 +61,7 @@ def eval_scores(trainer, rows):
         str(blob): np.zeros(len(rows), dtype)
         for blob, dtype in zip(extras.field_blobs(), extras.field_types())
     }
-    program = Program(instantiator.generate_eval_net(model), keep=[], constants=trainer.parameters)
+    program = eval_program(trainer)
     return program.run(tuple(feed[name] for name in program.inputs))[str(model.output_schema.score())].copy()
 
 
@@ -85,9 +99,13 @@ def test_onnxruntime(trainers, name, tmp_path):
     for rows in BATCHES:
         (scores,) = session.run(["score"], onnx_feed(rows))
         np.testing.assert_allclose(scores, eval_scores(trainers[name], rows), rtol=0, atol=1e-5)
+    predictor = trainers[name].predictor()
+    for rows in (UNTIDY, UNTIDY[-1:], []):
+        (scores,) = session.run(["score"], onnx_feed(rows))
+        np.testing.assert_allclose(scores, predictor.predict(rows)["score"], atol=1e-5)
 
 
-@pytest.mark.parametrize("name", zoo.MODELS)
+@pytest.mark.parametrize("name", MOSTLY_SLOW)
 @pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_rank(trainers, name, compiled, monkeypatch):
     monkeypatch.setenv("LAYERMODEL_EXECUTOR", "compiled" if compiled else "array")
@@ -101,7 +119,7 @@ def test_rank(trainers, name, compiled, monkeypatch):
         assert sorted(ranking.indices) == list(range(60)) and (np.diff(ranking.scores) <= 0).all()
 
 
-@pytest.mark.parametrize("name", zoo.MODELS)
+@pytest.mark.parametrize("name", MOSTLY_SLOW)
 def test_tables_are_quantised_and_vocabularies_are_not(trainers, name):
     result = quantize(trainers[name].saved_model())
     assert result.tables and not any(table.startswith("features/") for table in result.tables)

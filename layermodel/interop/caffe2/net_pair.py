@@ -71,10 +71,11 @@ def save(source: Predictor | SavedModel, folder: PathLike, sample: Batch | None 
     model = source.model if isinstance(source, Predictor) else source
     init, predict = (net.SerializeToString() for net in _nets(model))
     reread = model_from_nets(init, predict)
+    interpret = checking.interpreter(reread)
 
     def score(arrays: list[Array]) -> dict[str, Array]:
         by_blob = {leaf.blob: array for leaf, array in zip(model.input_leaves, arrays)}
-        results = checking.interpret(reread, [by_blob[leaf.blob] for leaf in reread.input_leaves])
+        results = interpret([by_blob[leaf.blob] for leaf in reread.input_leaves])
         return {leaf.name: results[leaf.blob] for leaf in model.output_leaves}
 
     checking.require_same(checking.probes(model, sample), score, "Caffe2 export")

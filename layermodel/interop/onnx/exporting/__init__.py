@@ -20,6 +20,7 @@ from layermodel.ops.primitives.sources import NeedsContents
 from layermodel.serving import Predictor, SavedModel, checking
 from layermodel.serving.leaves import Batch
 from layermodel.serving.pruning import anonymised
+from layermodel.serving.rows import gaps_of
 from layermodel.serving.storage import PathLike, replacing_file
 
 if TYPE_CHECKING:
@@ -63,7 +64,9 @@ def export(
     inputs = {leaf.blob: leaf.name for leaf in model.input_leaves}
     outputs = _output_names(model)
     graph = _graph(model.folded(probes), probes[0].arrays)
-    exported = translate(graph, inputs, [(leaf.blob, outputs[leaf.name]) for leaf in model.output_leaves])
+    exported = translate(
+        graph, inputs, [(leaf.blob, outputs[leaf.name]) for leaf in model.output_leaves], gaps_of(model)
+    )
     exported.producer_name, exported.producer_version = "layermodel", __version__
     if model.features is not None:
         exported.metadata_props["layermodel.features"] = json.dumps(model.features.to_json())

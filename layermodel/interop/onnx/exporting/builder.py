@@ -21,10 +21,6 @@ def data_type(dtype: DTypeLike) -> ir.DataType:
     return ir.DataType.STRING if np.dtype(dtype) == STRING else ir.DataType.from_numpy(np.dtype(dtype))
 
 
-def utf8(strings: Iterable[str]) -> list[bytes]:
-    return [text.encode(errors="surrogateescape") for text in strings]
-
-
 class Builder:
     """Collects nodes in order. Equal nodes and equal small constants are made once."""
 
@@ -64,7 +60,8 @@ class Builder:
             name = f"{self._prefix}c{len(self.initializers)}{name and '/'}{name}"
             stored: ir.TensorProtocol
             if array.dtype == STRING:
-                stored = ir.StringTensor(utf8(array.flat), shape=ir.Shape(array.shape), name=name)
+                texts = [text.encode(errors="surrogateescape") for text in array.flat]
+                stored = ir.StringTensor(texts, shape=ir.Shape(array.shape), name=name)
             else:
                 stored = ir.Tensor(np.asarray(array, order="C"), name=name)
             self.initializers.append(

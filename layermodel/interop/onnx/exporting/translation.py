@@ -8,6 +8,7 @@ from layermodel.errors import ModelError
 from layermodel.graph import Graph, Node, Type
 from layermodel.interop.onnx.exporting import arithmetic, movement, strings
 from layermodel.interop.onnx.exporting.builder import OPSETS, Builder, Tensor, data_type
+from layermodel.serving.rows import Gaps
 
 # By primitive: `rule(builder, node, *inputs)` returns the node's output, or a sequence of them.
 RULES: dict[str, Callable[..., Tensor | Sequence[Tensor]]] = arithmetic.RULES | movement.RULES | strings.RULES
@@ -21,8 +22,13 @@ REFUSALS = {
 IR_VERSION = 9
 
 
-def translate(graph: Graph, inputs: Mapping[str, str], outputs: Sequence[tuple[str, str]]) -> ir.Model:
-    """`inputs` gives each input blob's name in ONNX, and `outputs` lists pairs of blob and name."""
+def translate(
+    graph: Graph, inputs: Mapping[str, str], outputs: Sequence[tuple[str, str]], gaps: Mapping[str, Gaps]
+) -> ir.Model:
+    """`inputs` gives each input blob's name in ONNX, and `outputs` lists pairs of blob and name.
+
+    The inputs in `gaps` are raw columns, which are cleaned first.
+    """
     _refuse_untranslatable(graph)
     names = [*inputs.values(), *(name for _, name in outputs)]
     b = Builder(prefix="~" * (1 + max(len(name) - len(name.lstrip("~")) for name in names)))
@@ -31,6 +37,10 @@ def translate(graph: Graph, inputs: Mapping[str, str], outputs: Sequence[tuple[s
     for value, tensor in tensors.items():
         b.learn_sizes(tensor, value.shape)
     _require_sizes_agree(b, [(tensor, value.type) for value, tensor in tensors.items()])
+    fed = list(tensors.values())
+    for value in graph.inputs:
+        if value.name in gaps:
+            tensors[value] = strings.cleaned(b, tensors[value], gaps[value.name])
     for node in graph.nodes:
         b.scope = node.origin.layer or node.origin.operator
         made = RULES[node.op.name](b, node, *(tensors[value] for value in node.inputs))
@@ -43,7 +53,7 @@ def translate(graph: Graph, inputs: Mapping[str, str], outputs: Sequence[tuple[s
     ]
     domains = {"", *(node.domain for node in b.nodes)}
     onnx_graph = ir.Graph(
-        [tensors[value] for value in graph.inputs],
+        fed,
         results,
         nodes=b.nodes,
         initializers=[tensor for tensor in b.initializers if tensor.uses()],
