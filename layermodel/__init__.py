@@ -10,11 +10,20 @@ if find_spec("layermodel.layers") is None:
 if TYPE_CHECKING:
     from layermodel.errors import LayerModelError
     from layermodel.model import LayerModelHelper, ParameterSharing
+    from layermodel.runtime.profile import profiling
     from layermodel.serving import Predictor
     from layermodel.training import Ranker, Trainer
 
 __version__ = "0.1.0"
-__all__ = ["LayerModelError", "LayerModelHelper", "ParameterSharing", "Predictor", "Ranker", "Trainer"]
+__all__ = [
+    "LayerModelError",
+    "LayerModelHelper",
+    "ParameterSharing",
+    "Predictor",
+    "Ranker",
+    "Trainer",
+    "profiling",
+]
 
 # Each is imported on first use, so that a server that only predicts never loads the training stack.
 _HOMES = {
@@ -24,6 +33,7 @@ _HOMES = {
     "Predictor": "serving",
     "Ranker": "training",
     "Trainer": "training",
+    "profiling": "runtime.profile",
 }
 
 

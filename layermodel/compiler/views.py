@@ -62,7 +62,7 @@ class View:
             yield from lookup.ids.parts()
 
     def row_source(self) -> Hashable:
-        """Which row of the buffer each row of the view lies in: `OWN_ROW`, a vector of ids, or None if neither."""
+        """What picks the buffer row that each row lies in: `OWN_ROW`, a vector of ids, or else None."""
         if self.buffer is None or not self.shape:
             return None
         across = [x for x in self.lookups if x.stride >= self.buffer.stride]

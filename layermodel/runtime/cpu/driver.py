@@ -1,4 +1,4 @@
-"""The native entry point: checks the inputs, works out sizes and tasks, and runs them, all without the GIL."""
+"""The native entry point: checks the inputs, works out sizes and tasks, and runs them, without the GIL."""
 
 import ctypes
 from dataclasses import dataclass

@@ -2,17 +2,20 @@
 
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 
 from layermodel.compiler import native_ops
 from layermodel.compiler.segments import VIEWS, partition
 from layermodel.compiler.simplify import simplify
 from layermodel.errors import LayerModelError
 from layermodel.graph import Array, Graph, Node, Value
+from layermodel.runtime import profile
 from layermodel.runtime.array import ArrayExecutable
 from layermodel.runtime.cpu.coverage import kernel_test
 from layermodel.runtime.cpu.frame import Frame
 from layermodel.runtime.cpu.layout import Status
 from layermodel.runtime.cpu.plan import Plan
+from layermodel.runtime.cpu.timing import TimedArrayExecutable, timed_calls
 
 Results = Mapping[str, Array]
 
@@ -60,7 +63,7 @@ class CompiledExecutable:
         self._graph = lowered = simplify(graph, native_ops.rewrite)
         parts = partition(lowered, kernel_test(lowered))
         self.segments = [
-            NativeSegment(p.graph, precision) if p.native else ArrayExecutable(p.graph) for p in parts
+            NativeSegment(p.graph, precision) if p.native else TimedArrayExecutable(p.graph) for p in parts
         ]
         self.array_nodes: list[Node] = [
             node
@@ -79,11 +82,20 @@ class CompiledExecutable:
 
     def __call__(self, arrays: tuple[Array, ...]) -> Results | None:
         try:
-            return self.run_kernels(arrays)
+            return self._run_profiled(arrays) if profile.active else self.run_kernels(arrays)
         except LayerModelError:
             pass
         # Nothing has been written. The array executor finds the same fault, and can say what it is.
         return ArrayExecutable(self._reference)(arrays)
+
+    def _run_profiled(self, arrays: tuple[Array, ...]) -> Results | None:
+        with ExitStack() as timers:
+            for segment in self.segments:
+                if isinstance(segment, NativeSegment):
+                    timers.enter_context(timed_calls(segment.frame, segment.plan.calls, profile.active[-1]))
+            results = self.run_kernels(arrays)
+        profile.active[-1].runs += results is not None
+        return results
 
     def _run_segments(self, arrays: tuple[Array, ...]) -> Results | None:
         if self._check_inputs(arrays) is None:

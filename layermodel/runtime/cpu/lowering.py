@@ -12,7 +12,7 @@ from layermodel.compiler.native_ops import CHECK, GROUP_IDS, POOL, POSITION
 from layermodel.compiler.schedule import Access, Argument, Call
 from layermodel.compiler.segments import VIEWS
 from layermodel.compiler.simplify import number
-from layermodel.compiler.views import View, allocate, constant_view, counter
+from layermodel.compiler.views import Buffer, View, allocate, constant_view, counter
 from layermodel.graph import Graph, Node, Size, Type, Value
 from layermodel.ops.primitives.effects import ASSIGN, ASSIGN_ROWS, WRITES
 from layermodel.ops.primitives.elementwise import CAST
@@ -190,12 +190,12 @@ def _lower_writes(storage: Storage, groups: list[Group]) -> None:
     storage.calls += calls
 
 
-def _is_settled(view: View, written: Counter[object]) -> bool:
+def _is_settled(view: View, written: Counter[Buffer | None]) -> bool:
     """Whether reading the view can neither fail nor see a write."""
     return all(part.buffer not in written and all(x.proven for x in part.lookups) for part in view.parts())
 
 
-def _write_target(storage: Storage, node: Node, written: Counter[object]) -> tuple[View, bool]:
+def _write_target(storage: Storage, node: Node, written: Counter[Buffer | None]) -> tuple[View, bool]:
     """The elements that a node writes, and whether no two of them are the same."""
     state = storage.views[node.inputs[0]]
     if node.op is ASSIGN:

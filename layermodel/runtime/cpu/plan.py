@@ -154,7 +154,7 @@ class Plan:
         self.call_table, self.job_table = table(calls, CallRow), table(jobs, JobRow)
         self.arguments = table(arguments, ArgumentRow)
 
-    def _argument(self, argument: Argument) -> tuple[int, int, int, bool]:
+    def _argument(self, argument: Argument) -> tuple[int, int, int, int]:
         buffer, private = argument.buffer, argument.buffer in self._private
         base = self.slots.size(0) if buffer is None else self.slots.named(buffer, _constant_address(buffer))
         return base, self.slots.size(argument.offset), 0 if private else argument.per_row, private

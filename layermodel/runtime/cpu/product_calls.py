@@ -18,7 +18,7 @@ from layermodel.runtime.cpu.storage import Storage
 
 _DEEPEST_IN_ONE_PASS = 1024
 _EPILOGUE_CYCLES = 8  # the epilogue is repeated for each register of a tile, so it must be short
-# Each block reads all of B. Short blocks keep activations in cache, which pays while B comes from a cache too.
+# Each block reads all of B. Short blocks keep activations in cache, which pays while B is cached too.
 _SHORT_BLOCK, _LONG_BLOCK, _CACHED_ELEMENTS = 48, 144, 1 << 19
 
 

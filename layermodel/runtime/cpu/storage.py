@@ -133,10 +133,9 @@ class Storage:
             ):
                 if value.op not in _DENSE_WRITERS:
                     self._places.setdefault(value, part)
-        elif (
-            node.op is RESHAPE and node.outputs[0] in self._places and node.inputs[0].op not in _DENSE_WRITERS
-        ):
-            if view := self._places[node.outputs[0]].reshaped(node.inputs[0].shape):
+        elif node.op is RESHAPE and node.outputs[0] in self._places:
+            view = self._places[node.outputs[0]].reshaped(node.inputs[0].shape)
+            if view and node.inputs[0].op not in _DENSE_WRITERS:
                 self._places.setdefault(node.inputs[0], view)
 
 

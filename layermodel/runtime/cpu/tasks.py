@@ -51,9 +51,9 @@ def _wait(code: Code, own_address: Num, counter_address: Num, least: Num) -> Non
     with code.loop(0, _SPINS):
         code.finish_if(counter.atomic_load() >= least, 0)
         if target().is_x86:
-            code.call("llvm.x86.sse2.pause", None)
+            code.perform("llvm.x86.sse2.pause")
         elif target().triple.startswith(("aarch64", "arm64")):
-            code.call("llvm.aarch64.isb", None, code.number(15, np.int32))
+            code.perform("llvm.aarch64.isb", code.number(15, np.int32))
     with code.repeat_while(lambda: counter.atomic_load() < least):
         word(own, Seat.sleeping).atomic("xchg", 1)
         # Whoever clears the flag owes the lock one release. If this thread clears it, none is owed.
@@ -133,8 +133,11 @@ def _run_task(code: Code, frame: Pointer, job: Pointer, task: Num, thread: Num, 
 
 def _count_cycles(code: Code, frame: Pointer, call: Num, sign: int) -> None:
     with code.when(frame[Frame.profile].differs(0), likely=False):
-        now = code.call("llvm.readcyclecounter" if target().is_x86 else "llvm.readsteadycounter", INT)
-        (code.pointer(frame[Frame.profile]) + call * WORD).atomic("add", now * sign)
+        (code.pointer(frame[Frame.profile]) + call * WORD).atomic("add", ticks(code) * sign)
+
+
+def ticks(code: Code) -> Num:
+    return code.call("llvm.readcyclecounter" if target().is_x86 else "llvm.readsteadycounter", INT)
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,7 @@ def pool_address(threads: int) -> int:
             _never_free(seats)  # the workers outlive the interpreter's clean-up
             _pools[threads] = seats.ctypes.data
             seats[:, Seat.pool], seats[:, Seat.number] = _pools[threads], range(threads)
-            seats[:, Seat.acquire] = ctypes.cast(_acquire, ctypes.c_void_p).value
+            seats[:, Seat.acquire] = ctypes.cast(_acquire, ctypes.c_void_p).value or 0
             seats[:, Seat.release] = ctypes.cast(
                 ctypes.pythonapi.PyThread_release_lock, ctypes.c_void_p
             ).value

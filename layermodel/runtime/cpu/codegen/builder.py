@@ -175,7 +175,7 @@ class Pointer:
         if mask is None or value.lanes == 1:
             self.code.ir.store(value.value, self.value, align=value.dtype.itemsize)
         else:
-            self.code.call(f"llvm.masked.store.{value.suffix}.p0", None, value, self, _I32(1), mask)
+            self.code.perform(f"llvm.masked.store.{value.suffix}.p0", value, self, _I32(1), mask)
 
     def gather(self, offsets: Num, dtype: DType, mask: Num | None) -> Num:
         zero = self.code.number(0, _stored(dtype), offsets.lanes)
@@ -185,7 +185,7 @@ class Pointer:
     def scatter(self, offsets: Num, value: Num, mask: Num | None) -> None:
         value = value.to(_stored(value.dtype)).splat(offsets.lanes)
         name = f"llvm.masked.scatter.{value.suffix}.v{value.lanes}p0"
-        self.code.call(name, None, value, *self._spread(offsets, mask))
+        self.code.perform(name, value, *self._spread(offsets, mask))
 
     def _spread(self, offsets: Num, mask: Num | None) -> tuple[Any, ...]:
         pointers = self.code.ir.gep(self.value, [offsets.value], source_etype=_BYTE)
@@ -194,7 +194,7 @@ class Pointer:
 
     def prefetch(self, locality: int = 3) -> None:
         """Locality 3 asks for the nearest cache, 2 for the next. A bad address does no harm."""
-        self.code.call("llvm.prefetch.p0", None, self, _I32(0), _I32(locality), _I32(1))
+        self.code.perform("llvm.prefetch.p0", self, _I32(0), _I32(locality), _I32(1))
 
     def atomic(self, operation: str, value: Like) -> Num:
         """`xchg` or `add` on an int64 word. Returns what it held."""
@@ -279,16 +279,21 @@ class Code:
     def stack_words(self, count: Num) -> Pointer:
         return self.pointer(Pointer(self, self.ir.alloca(ir_type(INT), count.value)).address())
 
-    def call(self, name: str, result: DType | None, *operands: Any, lanes: int = 0) -> Any:
+    def call(self, name: str, result: DType, *operands: Any, lanes: int = 0) -> Num:
         """Call an intrinsic, or a function of C or this module. `lanes` defaults to the operands'."""
-        operands = tuple(self.number(x) if isinstance(x, int) else x for x in operands)
-        values = [x.value if isinstance(x, Num | Pointer) else x for x in operands]
         lanes = lanes or max([1, *(x.lanes for x in operands if isinstance(x, Num))])
+        return Num(self, self._call(name, ir_type(result, lanes), operands), result, lanes)
+
+    def perform(self, name: str, *operands: Any) -> None:
+        """Call an intrinsic that returns nothing."""
+        self._call(name, ir.VoidType(), operands)
+
+    def _call(self, name: str, returns: Any, operands: Sequence[Any]) -> Any:
+        operands = [self.number(x) if isinstance(x, int) else x for x in operands]
+        values = [x.value if isinstance(x, Num | Pointer) else x for x in operands]
         if name not in self.module.globals:
-            returns = ir.VoidType() if result is None else ir_type(result, lanes)
             ir.Function(self.module, ir.FunctionType(returns, [value.type for value in values]), name)
-        value = self.ir.call(self.module.globals[name], values)
-        return None if result is None else Num(self, value, result, lanes)
+        return self.ir.call(self.module.globals[name], values)
 
     def call_address(self, address: Num, *operands: Like) -> Num:
         signature = ir.FunctionType(ir_type(INT), [ir_type(INT)] * len(operands))

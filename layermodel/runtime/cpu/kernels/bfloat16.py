@@ -18,7 +18,10 @@ def is_supported() -> bool:
 
 @dataclass(frozen=True)
 class Pairs:
-    """Pairs neighbouring columns or, with `of_rows`, rows. A missing partner is zero. Arguments: rows, x, out."""
+    """Pairs neighbouring columns or, with `of_rows`, rows. A missing partner is zero.
+
+    Arguments: rows, x, out.
+    """
 
     of_rows: bool
     width: int

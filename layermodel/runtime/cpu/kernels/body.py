@@ -55,7 +55,7 @@ class Lanes(NamedTuple):
     """A vector's worth of consecutive positions along one axis."""
 
     axis: int
-    count: int
+    width: int
     mask: Num | None = None
 
 
@@ -116,7 +116,7 @@ class Emitter:
     def store(self, address: Address, indices: Sequence[Num], place: Place, lanes: Lanes, value: Num) -> None:
         pointer, spread = self._locate(address, indices, place, lanes)
         if spread is None:
-            pointer.store(value.splat(lanes.count), lanes.mask)
+            pointer.store(value.splat(lanes.width), lanes.mask)
         else:
             pointer.scatter(spread, value, lanes.mask)
 
@@ -166,12 +166,12 @@ class Emitter:
             value = self._bases[address.operand] + offset
             return value if spread is None else value + spread
         if all(index.lanes == 1 for index in indices) and (
-            lanes.count == 1 or not operand.strides[lanes.axis]
+            lanes.width == 1 or not operand.strides[lanes.axis]
         ):
             lanes = ONE_LANE
         pointer, spread = self._locate(address, indices, place, lanes)
         return (
-            pointer.load(dtype, lanes.count, lanes.mask)
+            pointer.load(dtype, lanes.width, lanes.mask)
             if spread is None
             else pointer.gather(spread, dtype, lanes.mask)
         )
@@ -182,10 +182,10 @@ class Emitter:
         """The first lane's address, and each lane's distance from it unless they are adjacent."""
         operand = self.body.operands[address.operand]
         offset, spread = self._offsets(address, indices, place, lanes)
-        adjacent = lanes.count == 1 or operand.strides[lanes.axis] == np.dtype(operand.dtype).itemsize
+        adjacent = lanes.width == 1 or operand.strides[lanes.axis] == np.dtype(operand.dtype).itemsize
         if adjacent and all(index.lanes == 1 for index in indices):
             return self._pointers[address.operand] + offset, None
-        return self._pointers[address.operand] + offset, spread or self.code.number(0, INT, lanes.count)
+        return self._pointers[address.operand] + offset, spread or self.code.number(0, INT, lanes.width)
 
     def _offsets(
         self, address: Address, indices: Sequence[Num], place: Place, lanes: Lanes
@@ -193,8 +193,8 @@ class Emitter:
         strides = self.body.operands[address.operand].strides
         terms = [coordinate * stride for coordinate, stride in zip(place, strides) if stride]
         terms += [index.to(INT) * stride for index, stride in zip(indices, address.index_strides)]
-        if lanes.count > 1 and strides[lanes.axis]:
-            terms.append(self.code.lane_numbers(lanes.count, step=strides[lanes.axis]))
+        if lanes.width > 1 and strides[lanes.axis]:
+            terms.append(self.code.lane_numbers(lanes.width, step=strides[lanes.axis]))
         varying = [term for term in terms if isinstance(term, Num) and term.lanes > 1]
         same = [term for term in terms if isinstance(term, int) or term.lanes == 1]
         return sum(same, 0), sum(varying[1:], varying[0]) if varying else None

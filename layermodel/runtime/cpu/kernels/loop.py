@@ -60,16 +60,15 @@ class _Nest:
         self.emitter = Emitter(code, loop.body, arguments + 2 * WORD, self.width)
         self.kept = len(loop.shape) - loop.reduced
         self.stream_axis = self.kept if loop.pooled else 0  # the one along which ids are read in order
+        self.stream_stop = self._offset(self.rows) if loop.pooled else self.rows
         self.prefetches = bool(self.emitter.far_loads) and loop.vector_axis not in (None, self.stream_axis)
 
     def emit(self) -> Num:
         loop = self.loop
-        self.stream_start, self.stream_stop = (
-            (self._offset(0), self._offset(self.rows)) if loop.pooled else (0, self.rows)
-        )
         if self.prefetches:
+            start = self._offset(0) if loop.pooled else self.code.number(0)
             with self.code.loop(
-                self.stream_start, vector_math.minimum(self.stream_stop, self.stream_start + self._distance())
+                start, vector_math.minimum(self.stream_stop, start + self._distance())
             ) as ahead:
                 self._prefetch(ahead)
         self._over_kept([0] * len(loop.shape), [a for a in range(self.kept) if a != loop.vector_axis])
@@ -115,7 +114,7 @@ class _Nest:
 
     def _element(self, place: list[Num | int], chunks: list[Chunk]) -> None:
         loop, code = self.loop, self.code
-        places = [_moved(place, lanes.axis, first) if lanes.count > 1 else place for first, lanes in chunks]
+        places = [_moved(place, lanes.axis, first) if lanes.width > 1 else place for first, lanes in chunks]
         if not loop.reduction:
             for at, (_, lanes) in zip(places, chunks):
                 self.emitter.run(at, lanes)
@@ -128,7 +127,7 @@ class _Nest:
         def accumulate(inner: list[Num | int], items: list[Chunk]) -> None:
             for total, (first, lanes) in zip(totals, items):
                 value = self.emitter.at(
-                    _moved(inner, lanes.axis, first) if lanes.count > 1 else inner, lanes
+                    _moved(inner, lanes.axis, first) if lanes.width > 1 else inner, lanes
                 )(loop.result)
                 total.set(
                     combine(

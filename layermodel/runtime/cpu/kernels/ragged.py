@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from layermodel.compiler.native_ops import POSITION
+from layermodel.graph.types import DType
 from layermodel.runtime.cpu.codegen.builder import INT, Code, Num, Pointer
 from layermodel.runtime.cpu.codegen.target import target
 from layermodel.runtime.cpu.kernels.body import FAILED
@@ -19,7 +20,8 @@ class _Vector:
     """A contiguous vector, indexed by element."""
 
     def __init__(self, code: Code, address: Num, dtype: Any = POSITION) -> None:
-        self.pointer, self.dtype = code.pointer(address), np.dtype(dtype)
+        self.pointer = code.pointer(address)
+        self.dtype: DType = np.dtype(dtype)
 
     def at(self, index: Num | int) -> Pointer:
         return self.pointer + index * self.dtype.itemsize
@@ -100,7 +102,7 @@ class RunningTotal:
 class GroupIds:
     """Groups equal ids with a hash table and a counting sort. If `limited`, fails for ids outside the limit.
 
-    Arguments: 1, count, limit, ids, hash table, distinct, groups, order, offsets, where to put the group count.
+    Arguments: 1, count, limit, ids, hash table, distinct, groups, order, offsets, the group count's slot.
     """
 
     dtype: str

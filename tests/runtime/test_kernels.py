@@ -1,0 +1,92 @@
+import itertools
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from layermodel import ops
+from layermodel.graph import PRIMITIVES
+from layermodel.ops.primitives.elementwise import Elementwise
+from layermodel.ops.primitives.random import keys_from
+from layermodel.runtime.cpu.codegen.target import target
+from layermodel.runtime.cpu.codegen.vector_math import FUNCTIONS
+from layermodel.runtime.cpu.kernels import bfloat16
+from tests.runtime.graphs import both
+
+SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 1, -1, 1e-42, 1e-30, 88.7, 89, -87, -103, 3e38, 0.25, 0.6]
+UNARY = "Abs Cos Erf Exp Floor Log Log1p Neg Relu Sigmoid Sign Sin Softplus Sqrt Tanh"
+BINARY = "Add Div Equal Less LessEqual Maximum Minimum Mod Mul Sub"
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_functions_are_accurate_everywhere(dtype):
+    spread = np.geomspace(1e-12, 120, 3000)
+    x = np.concatenate([SPECIAL, spread, -spread, np.linspace(-4, 4, 2001)]).astype(np.float32).astype(dtype)
+    names = UNARY.split()
+    results = both(lambda x: [PRIMITIVES[name](x) for name in names], x)
+    for name, (got, _) in zip(names, results):
+        with np.errstate(all="ignore"):
+            exact = type(PRIMITIVES[name]).compute(np, x.astype(np.float64)).astype(dtype)
+        np.testing.assert_allclose(got, exact, rtol=6 * np.finfo(dtype).eps, atol=3e-45, err_msg=name)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32, np.int64, np.uint8])
+def test_binary_functions_agree_on_edge_values(dtype):
+    info = None if dtype is np.float32 else np.iinfo(dtype)
+    edges = [info.min, info.max, 0, 1, 7, *[-1, -7] * (info.min < 0)] if info else SPECIAL
+    a, b = np.array(list(itertools.product(edges, edges)), dtype).T.copy()
+    results = both(lambda a, b: [PRIMITIVES[name](a, b) for name in BINARY.split()], a, b)
+    for name, (got, wanted) in zip(BINARY.split(), results):
+        np.testing.assert_array_equal(got, wanted, err_msg=name, strict=True)
+
+
+def test_casts_agree():
+    types = [np.bool_, np.uint8, np.int8, np.int32, np.int64, np.float32, np.float64]
+    x = np.array([0, 1, 2.9, 100.5, 127], np.float32)
+    for got, wanted in both(lambda x: [ops.cast(ops.cast(x, a), b) for a in types for b in types], x):
+        np.testing.assert_array_equal(got, wanted, strict=True)
+
+
+def test_random_numbers_have_the_same_bits():
+    def draw(x):
+        with keys_from(lambda: ops.constant(-12345, np.int64)):
+            return ops.random_uniform(x.shape)
+
+    ((got, wanted),) = both(draw, np.zeros((700, 37), np.float32))
+    np.testing.assert_array_equal(got, wanted)
+
+
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"), [(1, 3, 2), (13, 77, 65), (300, 1500, 130), (131, 16, 300)]
+)
+def test_matrix_products(rows, depth, columns):
+    rng = np.random.default_rng(0)
+    x, w, g = (rng.standard_normal(s, np.float32) for s in ((rows, depth), (columns, depth), (rows, columns)))
+
+    def products(x, w, g):
+        return [x @ ops.transpose(w), g @ w, ops.transpose(g) @ x]
+
+    for got, wanted in both(products, x, w, g, fixed=[1]):
+        np.testing.assert_allclose(got, wanted, atol=3e-4)
+    if bfloat16.is_supported():
+        rounded = [torch.from_numpy(array).bfloat16().float().numpy() for array in (x, w, g)]
+        exact = [wanted for _, wanted in both(products, *rounded, fixed=[1])]
+        for (got, _), wanted in zip(both(products, x, w, g, fixed=[1], precision="bfloat16"), exact):
+            np.testing.assert_allclose(got, wanted, atol=3e-4)
+
+
+def test_the_elementwise_primitives_have_kernels():
+    exported = {op.name for op in vars(ops).values() if isinstance(op, Elementwise)}
+    assert exported - set(FUNCTIONS) == {"Identity", "StopGradient"}
+
+
+@pytest.mark.skipif("LAYERMODEL_CPU" in os.environ or not target().has("avx2"), reason="needs AVX2, once")
+@pytest.mark.parametrize("cpu", ["avx2", "generic"])
+def test_kernels_on_narrower_processors(cpu):
+    tests = [__file__, "tests/runtime/test_bounds.py", "tests/compiler/test_random_graphs.py"]
+    command = [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", *tests]
+    done = subprocess.run(command, env=os.environ | {"LAYERMODEL_CPU": cpu}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-3000:]
