@@ -1,0 +1,28 @@
+"""Work done by threads a little ahead of its use."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
+
+# Each worker holds a chunk, so their number also bounds memory.
+WORKERS = min(os.cpu_count() or 1, 4)
+
+
+def ahead(work: Callable[[_In], _Out], items: Iterable[_In], workers: int = WORKERS) -> Iterator[_Out]:
+    """`map(work, items)`, in order, with at most `workers` results prepared beyond the one in use."""
+    pool = ThreadPoolExecutor(workers, "layermodel-data")
+    pending: deque[Future[_Out]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

@@ -1,0 +1,219 @@
+"""Encoded rows, served as batches.
+
+Rows are dealt at random into parts of bounded size, whole groups at a time if need be. An epoch visits the
+parts in a new order and shuffles each, so a file that is sorted by time or user is still mixed throughout.
+"""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from layermodel.data.background import ahead
+from layermodel.data.shelf import Shelf
+from layermodel.data.splitting import uniform
+from layermodel.errors import ModelError
+from layermodel.graph import Array
+
+PART_BYTES = 1 << 26
+_TARGETS = ("labels", "weight", "group", "row")
+
+
+@dataclass(slots=True)
+class Batch:
+    """`features` are by the encoded record's field names. Arrays are views, and must not be changed."""
+
+    features: dict[str, Array]
+    labels: Array  # float32 [B, labels]
+    weight: Array | None  # float32 [B]
+    group: Array | None  # int64 [B]
+    row: Array  # int64 [B]: positions in the source
+    group_lengths: Array | None  # int32 [groups], if groups are kept whole
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+
+class Block:
+    """Arrays of some rows. Those named `<list>:values...` hold the items of the list `<list>:lengths`."""
+
+    def __init__(self, arrays: dict[str, Array]) -> None:
+        self.arrays = arrays
+        self._lengths_of = {
+            name: f"lists:{name.split(':')[1]}:lengths"
+            for name in arrays
+            if name.startswith("lists:") and not name.endswith(":lengths")
+        }
+
+    def __len__(self) -> int:
+        return len(self.arrays["row"])
+
+    @cached_property
+    def offsets(self) -> dict[str, Array]:
+        return {name: _offsets(self.arrays[name]) for name in self._lengths_of.values()}
+
+    def take(self, rows: Array) -> Block:
+        items = {
+            name: _ranges(offsets[rows], self.arrays[name][rows]) for name, offsets in self.offsets.items()
+        }
+        picks = {name: items[lengths] for name, lengths in self._lengths_of.items()}
+        return Block({name: array.take(picks.get(name, rows), 0) for name, array in self.arrays.items()})
+
+    def slice(self, start: int, stop: int) -> dict[str, Array]:
+        arrays = {name: array[start:stop] for name, array in self.arrays.items()}
+        for name, lengths in self._lengths_of.items():
+            offsets = self.offsets[lengths]
+            arrays[name] = self.arrays[name][offsets[start] : offsets[stop]]
+        return arrays
+
+
+def _bytes_of(array: Array) -> Any:
+    return array.reshape(-1).view(np.uint8).data
+
+
+def _offsets(lengths: Array) -> Array:
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+def _ranges(starts: Array, lengths: Array) -> Array:
+    """start, start + 1, ... for each start and length."""
+    offsets = _offsets(lengths)
+    return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+
+
+class Dataset:
+    """Encoded rows. `counts` says how often they use each table row, and `label_means` are weighted."""
+
+    def __init__(
+        self, table_rows: int, labels: int, expected_rows: int, mixed: bool, whole_groups: bool
+    ) -> None:
+        self._expected_rows, self._mixed, self._whole_groups = expected_rows, mixed, whole_groups
+        self._shelf = Shelf()
+        self._parts: list[list[tuple[int, ...]]] = []  # pieces: the shelf number, then each array's length
+        self._empty: dict[str, Array] = {}  # the arrays' names and types
+        self._sizes: list[int] = []
+        self._only_part: Block | None = None
+        self._label_sums, self._total_weight, self._open_bytes = np.zeros(labels), 0.0, 0
+        self.counts = np.zeros(table_rows, np.int64)
+        self.checksum = 0
+
+    def __len__(self) -> int:
+        return sum(self._sizes)
+
+    @property
+    def label_means(self) -> Array:
+        return self._label_sums / (self._total_weight or 1)
+
+    def add(self, block: Block) -> None:
+        if not len(block):
+            return
+        self._tally(block.arrays)
+        self._empty = {name: array[:0].copy() for name, array in block.arrays.items()}
+        size = sum(array.nbytes for array in block.arrays.values())
+        if self._mixed or self._whole_groups:
+            count = len(self._parts) or 1 + size * self._expected_rows // len(block) // PART_BYTES
+            keys = block.arrays["group" if self._whole_groups else "row"]
+            owner = (uniform(keys, 0, 2) * count).astype(np.min_scalar_type(count))
+            bounds = _offsets(np.bincount(owner, minlength=count))
+            block = block.take(np.argsort(owner, kind="stable")) if count > 1 else block
+            pieces = {part: (bounds[part], bounds[part + 1]) for part in range(count)}
+        else:
+            self._open_bytes += size
+            count = max(len(self._parts) + (self._open_bytes > PART_BYTES), 1)
+            self._open_bytes = self._open_bytes if count == len(self._parts) else size
+            pieces = {count - 1: (0, len(block))}
+        for _ in range(len(self._parts), count):
+            self._parts.append([])
+            self._sizes.append(0)
+        for part, (start, stop) in pieces.items():
+            if stop > start:
+                arrays = block.slice(start, stop).values()
+                data = b"".join(map(_bytes_of, arrays))
+                self.checksum = zlib.crc32(data, self.checksum)
+                self._parts[part].append((self._shelf.put(data), *map(len, arrays)))
+                self._sizes[part] += int(stop - start)
+
+    def count_batches(self, batch_size: int) -> int:
+        """The batches in one epoch. With whole groups there may be fewer."""
+        return sum(-(-size // batch_size) for size in self._sizes)
+
+    def batches(
+        self,
+        batch_size: int,
+        *,
+        seed: int | None = None,
+        epoch: int = 0,
+        start: int = 0,
+        rank: int = 0,
+        world_size: int = 1,
+    ) -> Iterator[Batch]:
+        """One epoch from its batch `start` on, shuffled if there is a seed. The last of each part is short.
+
+        Process `rank` gets its share of each batch, which may be empty, so that all take the same steps.
+        """
+        if batch_size < 1 or min(start, epoch, rank) < 0 or rank >= world_size:
+            raise ModelError(
+                f"Batches need batch_size >= 1, start >= 0, epoch >= 0 and 0 <= rank < world_size, but got "
+                f"{batch_size}, {start}, {epoch}, and rank {rank} of {world_size}."
+            )
+        order = [part for part, size in enumerate(self._sizes) if size]
+        entropy = None if seed is None else [seed % (1 << 64), epoch]
+        if entropy:
+            np.random.default_rng(entropy).shuffle(order)
+        while (
+            order and not self._whole_groups and start >= (count := -(-self._sizes[order[0]] // batch_size))
+        ):
+            start, order = start - count, order[1:]
+        for block, groups in ahead(lambda part: self._arranged(part, entropy), order, workers=1):
+            cuts = np.append(np.arange(0, len(block), batch_size), len(block))
+            cuts = (cuts if groups is None else np.unique(np.searchsorted(groups, cuts))).tolist()
+            for first, end in zip(cuts[start:], cuts[start + 1 :]):
+                first, end = (first + (end - first) * share // world_size for share in (rank, rank + 1))
+                lengths = None if groups is None else np.diff(groups[first : end + 1]).astype(np.int32)
+                arrays = (
+                    block.slice(first, end) if groups is None else block.slice(groups[first], groups[end])
+                )
+                labels, weight, group, row = (arrays.pop(name, None) for name in _TARGETS)
+                yield Batch(arrays, labels, weight, group, row, lengths)
+            start = max(start - (len(cuts) - 1), 0)
+
+    def close(self) -> None:
+        self._shelf.close()
+        self._only_part = None
+
+    def _arranged(self, part: int, entropy: list[int] | None) -> tuple[Block, Array | None]:
+        """A part in this epoch's order, and the offsets of its groups if they are kept whole."""
+        block = self._only_part or self._loaded(part)
+        if len(self._parts) == 1:
+            self._only_part = block
+        random = entropy and np.random.default_rng([*entropy, 1 + part])
+        if not self._whole_groups:
+            return block.take(random.permutation(len(block))) if random else block, None
+        _, first, group_of = np.unique(block.arrays["group"], return_index=True, return_inverse=True)
+        place = np.argsort(np.argsort(first))[group_of]
+        place = random.permutation(len(first))[place] if random else place
+        return block.take(np.argsort(place, kind="stable")), _offsets(np.bincount(place))
+
+    def _loaded(self, part: int) -> Block:
+        pieces = np.array(self._parts[part])
+        ends = pieces[:, 1:].cumsum(0)
+        arrays = [
+            np.empty((n, *like.shape[1:]), like.dtype) for n, like in zip(ends[-1], self._empty.values())
+        ]
+        for (number, *lengths), stops in zip(pieces.tolist(), ends.tolist()):
+            targets = (array[stop - n : stop] for array, n, stop in zip(arrays, lengths, stops))
+            self._shelf.read_into(number, map(_bytes_of, targets))
+        return Block(dict(zip(self._empty, arrays)))
+
+    def _tally(self, arrays: dict[str, Any]) -> None:
+        for name, array in arrays.items():
+            if name in ("ids", "number_ids") or (name.startswith("lists:") and array.dtype == np.int64):
+                np.add.at(self.counts, array.ravel(), 1)
+        weight = arrays["weight"].astype(np.float64) if "weight" in arrays else np.ones(len(arrays["row"]))
+        self._label_sums += (weight[:, None] * arrays["labels"]).sum(0)
+        self._total_weight += weight.sum()

@@ -1,0 +1,91 @@
+"""JSON Lines: one object per line. A key that a row lacks is a missing value."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.json
+
+from layermodel.data.chunks import Chunk
+from layermodel.data.names import shown
+from layermodel.data.readers import check_columns
+from layermodel.data.readers.frames import columns_of_rows, to_arrow
+from layermodel.data.readers.text import blocks
+from layermodel.errors import DataError
+
+_PLAIN_TYPES = (pa.null(), pa.bool_(), pa.int64(), pa.float64(), pa.string())
+
+
+class JsonLinesReader:
+    def __init__(self, path: Path) -> None:
+        self.name, self._path = str(path), path
+        # A key may first appear on the last line, so the columns are known only after one pass.
+        self.columns: list[str] = []
+        for chunk in self._chunks():
+            self.columns = list(dict.fromkeys([*self.columns, *chunk.table.column_names]))
+            check_columns(self.name, self.columns)
+        if not self.columns:
+            raise DataError(f"{self.name} is empty.")
+
+    def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
+        for chunk in self._chunks():
+            present = set(chunk.table.column_names)
+            arrays = {
+                name: chunk.table[name] if name in present else pa.nulls(len(chunk)) for name in columns
+            }
+            yield Chunk(pa.table(arrays), self.name, chunk.rows, ".")
+
+    def _chunks(self) -> Iterator[Chunk]:
+        done = 0
+        for block in blocks(self._path):
+            lines = block.split("\n")[:-1]
+            numbered = [(number, line) for number, line in enumerate(lines, done + 1) if line.strip()]
+            done += len(lines)
+            if numbered:
+                # Every distinct key costs a column, so their number is checked on a few rows first.
+                self._parse_rows(numbered[:100])
+                table = _parse_plain(block, len(numbered)) or self._parse_rows(numbered)
+                yield Chunk(table, self.name, np.array([number for number, _ in numbered]))
+
+    def _parse_rows(self, numbered: list[tuple[int, str]]) -> Any:
+        rows, keys = [], set[str]()
+        for number, line in numbered:
+            try:
+                row = json.loads(line)
+            except (ValueError, RecursionError) as error:
+                row = getattr(error, "msg", error)
+            if not isinstance(row, dict):
+                cause = f" ({row})" if isinstance(row, str | Exception) else ""
+                raise DataError(
+                    f"{self.name}, row {number}: {shown(line)} is not one JSON object{cause}. "
+                    "Write each row as an object on a line of its own."
+                )
+            rows.append(row)
+            if not keys >= row.keys():
+                keys.update(row)
+                check_columns(self.name, list(keys))
+        return pa.table(
+            {key: to_arrow(cells, key, self.name) for key, cells in columns_of_rows(rows).items()}
+        )
+
+
+def _parse_plain(block: str, rows: int) -> Any:
+    """Arrow's reading, unless it would change a value: it turns dates into times and huge ids into floats."""
+    data = block.encode()
+    if data.count(b"{") != rows:  # nested objects, whose keys would each become a column
+        return None
+    try:
+        options = pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1)
+        table = pyarrow.json.read_json(pa.py_buffer(data), options)
+    except pa.ArrowException:
+        return None
+    for column in table.columns:
+        items = column.combine_chunks().flatten() if pa.types.is_list(column.type) else column
+        if items.type not in _PLAIN_TYPES:
+            return None
+        if items.type == pa.float64() and (np.abs(items.to_numpy(zero_copy_only=False)) >= 2**53).any():
+            return None
+    return table if len(table) == rows else None

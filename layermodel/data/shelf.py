@@ -1,0 +1,98 @@
+"""Where parsed and encoded rows wait: in memory while they are few, and then in a temporary file."""
+
+import os
+import tempfile
+import threading
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from layermodel.data.chunks import Chunk
+from layermodel.errors import DataError, ModelError
+
+MEMORY_BUDGET = 1 << 26  # bytes
+
+
+class Shelf:
+    """Byte strings by number, for any thread. The file has no name, so it is gone even after a kill."""
+
+    def __init__(self) -> None:
+        self._items: list[Any] = []  # the bytes, or their offset in the file
+        self._in_memory = 0
+        self._file: Any = None
+        self._lock, self._closed = threading.Lock(), False
+
+    def put(self, data: Any) -> int:
+        with self._lock:
+            self._check_open()
+            if self._in_memory + len(data) <= MEMORY_BUDGET:
+                self._in_memory += len(data)
+                self._items.append(data)
+                return len(self._items) - 1
+            try:
+                self._file = self._file or tempfile.TemporaryFile(prefix="layermodel-")  # noqa: SIM115
+                self._items.append(self._file.seek(0, os.SEEK_END))
+                self._file.write(data)
+                self._file.flush()
+            except OSError as error:
+                raise DataError(
+                    f"Rows cannot be kept in the temporary folder {tempfile.gettempdir()}: {error.strerror}. "
+                    "Free some space, or set TMPDIR to another folder."
+                ) from None
+            return len(self._items) - 1
+
+    def read_into(self, number: int, buffers: Iterable[Any]) -> None:
+        """Fill the buffers, one after the other, from the start of an item."""
+        with self._lock:
+            self._check_open()
+            item = self._items[number]
+            if isinstance(item, int):
+                self._file.seek(item)
+            file = self._file if isinstance(item, int) else pa.BufferReader(item)
+            for buffer in buffers:
+                file.readinto(buffer)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed, self._items = True, []
+            if self._file:
+                self._file.close()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise ModelError("These rows have been closed. Use them inside the `with prepare(...)` block.")
+
+
+class Spool:
+    """Chunks that have been parsed once and can be read again without parsing."""
+
+    def __init__(self) -> None:
+        self._shelf = Shelf()
+        self._chunks: list[tuple[int, int, int, Chunk]] = []  # shelf number, bytes, first position, origin
+        self.rows = 0
+
+    def add(self, chunk: Chunk) -> None:
+        table = chunk.table.append_column("", pa.array(chunk.rows))  # no column of a source has this name
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, table.schema) as writer:
+            writer.write_table(table)
+        data = sink.getvalue()
+        self._chunks.append(
+            (self._shelf.put(data), len(data), self.rows, replace(chunk, table=None, rows=None))
+        )
+        self.rows += len(chunk)
+
+    def __iter__(self) -> Iterator[tuple[Chunk, Any]]:
+        """Each chunk, with its rows' positions among all rows."""
+        for number, size, start, origin in self._chunks:
+            data = pa.allocate_buffer(size)
+            self._shelf.read_into(number, [data])
+            table = pa.ipc.open_stream(data).read_all()
+            chunk = replace(origin, table=table.drop_columns([""]), rows=table[""].to_numpy())
+            yield chunk, np.arange(start, start + len(chunk))
+
+    def close(self) -> None:
+        self._shelf.close()

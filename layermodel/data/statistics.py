@@ -1,0 +1,151 @@
+"""Vocabularies and number statistics, fitted on the training rows in bounded memory."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from layermodel.data.background import ahead
+from layermodel.data.chunks import Chunk
+from layermodel.data.features import Features
+from layermodel.data.limits import MAX_ROWS
+from layermodel.data.specs import LIST_KINDS, DataSpec, FeatureSpec
+from layermodel.data.splitting import uniform
+from layermodel.data.values import UNKNOWN_ID
+from layermodel.errors import DataError, ModelError
+from layermodel.graph import Array
+from layermodel.ops.primitives.strings import CodedStrings, Vocabulary, string_bytes
+
+MIN_COUNT, MIN_EXACT_COUNT, DEFAULT_BUCKETS = 2, 10, 16
+_SAMPLE_CELLS, _SAMPLE_ROWS = 1 << 23, 1 << 18
+
+
+def key_leaf(feature: FeatureSpec, leaves: Sequence[Array]) -> Array:
+    return leaves[feature.kind in LIST_KINDS]
+
+
+def _counted(keys: Array) -> tuple[Any, Array]:
+    """The distinct keys as an Arrow array, and how often each occurs."""
+    if not isinstance(keys, CodedStrings):
+        coded = pa.array(keys + 0).dictionary_encode()  # adding 0 makes -0.0 and 0.0 one key
+        keys = CodedStrings(coded.dictionary, coded.indices.to_numpy())
+    counts = np.bincount(keys.codes, minlength=len(keys.distinct))
+    return keys.distinct.filter(counts > 0), counts[counts > 0]
+
+
+class KeyCounter:
+    """Counts keys exactly, and gives up once there are more than `limit` different ones."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit, self._parts, self._merged, self._held = limit, list[tuple[Any, Array]](), 0, 0
+        self.overflowed = False
+
+    def add(self, keys: Any, counts: Array) -> None:
+        if not self.overflowed:
+            self._parts.append((keys, counts))
+            self._held += len(keys)
+            # Merging only after the parts have doubled keeps the work linear.
+            if self._held > max(2 * self._merged, self._limit // 2):
+                self._merge()
+
+    def vocabulary(self, min_count: int) -> Vocabulary | None:
+        if not self.overflowed:
+            self._merge()
+        if self.overflowed:
+            return None
+        keys, counts = self._parts[0]
+        keys = keys.filter(counts >= min_count)
+        if pa.types.is_large_string(keys.type):
+            return Vocabulary(*map(np.array, string_bytes(keys.take(pc.sort_indices(keys)))))
+        return Vocabulary.of(keys.to_numpy())
+
+    def _merge(self) -> None:
+        coded = pa.concat_arrays([keys for keys, _ in self._parts]).dictionary_encode()
+        counts = np.bincount(coded.indices.to_numpy(), np.concatenate([counts for _, counts in self._parts]))
+        self._merged = self._held = len(counts)
+        self.overflowed = len(counts) > self._limit
+        self._parts = [] if self.overflowed else [(coded.dictionary, counts)]
+
+
+def fit_features(
+    spec: DataSpec, training: Iterable[tuple[Chunk, Array]], rows: int, max_vocabulary: int
+) -> Features:
+    """`training` gives chunks with their rows' positions, and has about `rows` rows."""
+    numbers = spec.of_kind("number", "bucketed")
+    keyed = [feature for feature in spec.of_kind("category", *LIST_KINDS) if not feature.is_hashed]
+    counters = {feature.table_name: KeyCounter(max_vocabulary) for feature in keyed}
+    share = min(_SAMPLE_ROWS, _SAMPLE_CELLS // max(len(numbers), 1)) / rows
+
+    def summarise(item: tuple[Chunk, Array]) -> tuple[list[Array], list[tuple[str, Any]]]:
+        chunk, positions = item
+        sample = chunk.select([feature.name for feature in numbers])
+        sample = sample.filter(uniform(positions, 0, 1) < share) if numbers else sample
+        sampled = [
+            column.leaves(f)[0] for f, column in zip(numbers, sample.columns(sample.table.column_names))
+        ]
+        counted = []
+        for feature, column in zip(keyed, chunk.columns([feature.name for feature in keyed])):
+            if not counters[feature.table_name].overflowed:
+                keys = key_leaf(feature, column.leaves(feature))
+                if keys.dtype == np.int64 and (keys == UNKNOWN_ID).any():
+                    raise DataError(
+                        f"{chunk.source}: column {feature.name!r} holds values that are not int64. "
+                        "Set its dtype to 'string'."
+                    )
+                counted.append((feature.table_name, _counted(keys)))
+        return sampled, counted
+
+    parts = []
+    for sampled, counted in ahead(summarise, training):
+        parts.append(sampled)
+        for table, (keys, counts) in counted:
+            counters[table].add(keys, counts)
+    samples = {feature.name: np.concatenate(arrays) for feature, arrays in zip(numbers, zip(*parts))}
+    vocabularies = {}
+    for feature in {feature.table_name: feature for feature in keyed}.values():
+        found = counters.pop(feature.table_name).vocabulary(feature.min_count or MIN_COUNT)
+        if found is not None:
+            vocabularies[feature.table_name] = found
+    for feature in spec.of_kind("number"):
+        distinct, counts = np.unique(samples[feature.name] + 0, return_counts=True)
+        vocabularies[feature.name] = Vocabulary(distinct[counts >= (feature.min_count or MIN_EXACT_COUNT)])
+    fitted = {
+        f.name: _fitted(f, vocabularies, samples, max_vocabulary) for f in spec.features if f.kind != "cross"
+    }
+    for cross in spec.of_kind("cross"):
+        buckets = cross.buckets or min(
+            2 * math.prod(fitted[name].rows for name in cross.columns), max_vocabulary
+        )
+        fitted[cross.name] = replace(cross, buckets=buckets, rows=1 + buckets)
+    spec = replace(spec, features=tuple(fitted[feature.name] for feature in spec.features))
+    if (total := sum(map(len, spec.row_ranges.values()))) > MAX_ROWS:
+        raise ModelError(
+            f"The features need {total:,} table rows, and the limit is {MAX_ROWS:,}. Use fewer buckets."
+        )
+    return Features(spec, vocabularies, samples)
+
+
+def _fitted(
+    feature: FeatureSpec, vocabularies: dict[str, Vocabulary], samples: dict[str, Array], max_vocabulary: int
+) -> FeatureSpec:
+    """Every table starts with an unknown row, which models also use to drop ids out."""
+    if feature.kind == "vector":
+        return feature
+    if feature.kind == "bucketed":
+        present = samples[feature.name][~np.isnan(samples[feature.name])]
+        levels = np.linspace(0, 1, min(feature.buckets or DEFAULT_BUCKETS, len(present)) + 1)[1:-1]
+        quantiles = np.unique(np.quantile(present, levels, method="lower")).tolist() if len(levels) else []
+        boundaries = feature.boundaries or tuple(quantiles)
+        return replace(feature, boundaries=boundaries, rows=len(boundaries) + 3)
+    if feature.table_name in vocabularies:
+        return replace(feature, rows=1 + len(vocabularies[feature.table_name]))
+    if feature.dtype == "float32":
+        raise ModelError(
+            f"Feature {feature.name!r} holds too many fractions to be a category. Make it bucketed."
+        )
+    buckets = feature.buckets or max_vocabulary
+    return replace(feature, buckets=buckets, rows=1 + buckets)
