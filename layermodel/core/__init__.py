@@ -1,5 +1,6 @@
 """Nets, blob references, scopes and the protobuf messages behind them."""
 
+from layermodel.core import control_flow as _control_flow  # noqa: F401  (registers operators with bodies)
 from layermodel.core.blobs import BlobReference, GradientSlice, ScopedBlobReference
 from layermodel.core.net import Net
 from layermodel.core.operator_defs import CreateOperator, IsOperator

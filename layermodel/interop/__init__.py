@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from layermodel.errors import FormatError
-from layermodel.interop import caffe2
+from layermodel.interop import caffe2, onnx
 from layermodel.serving import Predictor
 from layermodel.serving.saved_model import FORMAT
 from layermodel.serving.storage import TENSORS, PathLike
@@ -26,6 +26,7 @@ LOADERS = [
     Loader("saved model", lambda path: FORMAT.exists(path) or (path / TENSORS).exists(), Predictor.load),
     Loader("Caffe2 init_net.pb and predict_net.pb", caffe2.is_net_pair, caffe2.load),
     Loader("Caffe2 minidb", caffe2.is_minidb, caffe2.load),
+    Loader("ONNX", onnx.is_onnx, onnx.load, onnx.describe),
 ]
 
 

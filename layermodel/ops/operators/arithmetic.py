@@ -11,7 +11,7 @@ from layermodel.ops.operands import shaped_like
 Combine = Callable[[Value, Value], Value]
 
 
-def _lined_up(a: Value, b: Value, broadcast: bool, axis: int) -> Value:
+def lined_up(a: Value, b: Value, broadcast: bool, axis: int) -> Value:
     """Caffe2's older rule: with `broadcast`, the axes of b line up with those of a from `axis` on."""
     if not broadcast:
         return b
@@ -26,7 +26,7 @@ def _lined_up(a: Value, b: Value, broadcast: bool, axis: int) -> Value:
 
 def _binary(name: str, combine: Combine, doc: str, no_gradient: bool = False) -> None:
     def expansion(a: Value, b: Value, *, broadcast: bool = False, axis: int = -1) -> Value:
-        return combine(a, _lined_up(a, b, broadcast, axis))
+        return combine(a, lined_up(a, b, broadcast, axis))
 
     expansion.__doc__ = f"{doc} Shapes broadcast as in NumPy, or from `axis` on if `broadcast` is set."
     operator(name, no_gradient=no_gradient)(expansion)
@@ -57,7 +57,7 @@ def Pow(
 ) -> Value:
     """x to the power `exponent`, or to the power of a second input."""
     if y is not None:
-        return x ** _lined_up(x, y, broadcast, axis)
+        return x ** lined_up(x, y, broadcast, axis)
     if exponent is None:
         raise ArgumentError("Pow needs the argument exponent, or a second input.")
     return x**exponent

@@ -61,6 +61,12 @@ def LpNorm(x: Value, *, p: float = 2, average: bool = False) -> Value:
     return ops.reshape(SumElements(powers, average=average), [1])
 
 
+def argsort_falling(x: Value) -> Value:
+    """The positions that sort the last axis downwards. Equal elements keep their order."""
+    # Integers are complemented, since the most negative one has no negation.
+    return ops.argsort(-x if x.dtype.kind == "f" else np.iinfo(x.dtype).max + np.iinfo(x.dtype).min - x)
+
+
 @operator()
 def TopK(x: Value, *, k: int, axis: int = -1) -> tuple[Value, Value, Value]:
     """The k largest along an axis, falling; their int64 positions on it; their positions in all of x.
@@ -70,9 +76,7 @@ def TopK(x: Value, *, k: int, axis: int = -1) -> tuple[Value, Value, Value]:
     rows = ops.move_axis(x, ops.normal_axis(axis, x.ndim), -1)
     if k < 1 or (sizes.hint(rows.shape[-1] - k) or 0) < 0:
         raise DataError(f"k is {k}. It must be from 1 to the size of axis {axis} of {x.type}.")
-    # Integers are complemented, since the most negative one has no negation.
-    falling = -rows if x.dtype.kind == "f" else np.iinfo(x.dtype).max + np.iinfo(x.dtype).min - rows
-    positions = ops.slice_axis(ops.argsort(falling), -1, 0, k)
+    positions = ops.slice_axis(argsort_falling(rows), -1, 0, k)
     everywhere = ops.move_axis(ops.reshape(ops.arange(x.size), x.shape), axis, -1)
     flat = ops.move_axis(ops.take_along_last(everywhere, positions), -1, axis)
     values = ops.gather(ops.reshape(x, [x.size]), flat)

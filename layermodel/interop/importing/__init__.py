@@ -1,0 +1,8 @@
+"""What the importers share. Each fills a `Draft`, which `finish` turns into nets and `describe` into facts."""
+
+from layermodel.interop.importing import limits
+from layermodel.interop.importing.description import describe
+from layermodel.interop.importing.draft import Draft, Source, TensorSpec
+from layermodel.interop.importing.finishing import Imported, InputShapes, finish
+
+__all__ = ["Draft", "Imported", "InputShapes", "Source", "TensorSpec", "describe", "finish", "limits"]

@@ -1,0 +1,133 @@
+"""What ONNX's operators share: skipped inputs, broadcasting, and sizes that arrive as values."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from layermodel import ops
+from layermodel.graph import Array, Dim, Shape, Size, sizes
+from layermodel.ops import Value
+from layermodel.ops.operands import sizes_in
+from layermodel.ops.primitives.shapes import CONCAT
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+def with_gaps(expansion: _F) -> _F:
+    """Adds the argument `absent`: the positions of optional inputs that are skipped."""
+
+    @functools.wraps(expansion)
+    def filled(*inputs: Value, absent: Sequence[int] = (), **arguments: Any) -> Any:
+        spread: list[Value | None] = list(inputs)
+        for position in absent:
+            spread.insert(position, None)
+        return expansion(*spread, **arguments)
+
+    signature = inspect.signature(expansion)
+    gaps = inspect.Parameter("absent", inspect.Parameter.KEYWORD_ONLY, default=(), annotation=Sequence[int])
+    parameters = sorted([*signature.parameters.values(), gaps], key=lambda parameter: parameter.kind)
+    vars(filled)["__signature__"] = signature.replace(parameters=parameters)
+    return cast(_F, filled)
+
+
+def allow_stretching(*shapes: Shape) -> None:
+    """Primitives stretch only a fixed size of 1, so fix the free sizes that are 1 now and must stretch."""
+    for axis in range(-max(map(len, shapes)), 0):
+        column = [shape[axis] for shape in shapes if len(shape) >= -axis]
+        if any(sizes.hint(size) not in (1, None) for size in column):
+            for size in column:
+                if sizes.hint(size) == 1:
+                    sizes.unify(size, 1)
+
+
+def broadcast(*values: Value) -> tuple[Value, ...]:
+    """The values, ready to broadcast by NumPy's rule."""
+    allow_stretching(*(x.shape for x in values))
+    return values
+
+
+def holds_sizes(*values: Value) -> bool:
+    """Whether all are known integers, and some are symbolic."""
+    known = [x.known for x in values if x.known is not None and x.dtype.kind in "ib"]
+    return len(known) == len(values) and any(array.dtype == object for array in known)
+
+
+def from_sizes(items: Array, dtype: DTypeLike = np.int64) -> Value:
+    array = np.asarray(items, object)
+    return ops.cast(ops.reshape(ops.size_vector(tuple(array.flat)), array.shape), dtype)
+
+
+def is_at_least(size: Size, bound: int) -> bool:
+    """Whether that holds for every batch."""
+    gap = sizes.resolve(size - bound)
+    if isinstance(gap, int):
+        return gap >= 0
+
+    def is_natural(symbol: sizes.Symbol) -> bool:
+        if symbol.formula is None:
+            return True
+        return (any if symbol.formula[0] == "max" else all)(is_at_least(n, 0) for n in symbol.formula[1:])
+
+    return all(factor > 0 and all(map(is_natural, product)) for product, factor in gap.terms.items())
+
+
+def larger(a: Size, b: Size) -> Size:
+    return a if is_at_least(a - b, 0) else b if is_at_least(b - a, 0) else sizes.maximum(a, b)
+
+
+def smaller(a: Size, b: Size) -> Size:
+    return b if is_at_least(a - b, 0) else a if is_at_least(b - a, 0) else sizes.minimum(a, b)
+
+
+def not_below_zero(size: Size) -> Size:
+    return larger(size, 0)
+
+
+def sized_at_run_time(count: Value) -> Size:
+    """One integer as a size. If it depends on the data, the size is known only once the net runs."""
+    if count.known is not None:
+        return sizes_in(count)[0]
+    return ops.repeat(ops.constant([True]), ops.reshape(count, [1])).shape[0]
+
+
+def shape_in(x: Value) -> Shape:
+    """The sizes in a vector. A shape that is fed as such is fixed; one computed from data is left free."""
+    if x.known is not None or x.node is None:
+        return sizes_in(x)
+    if x.op is CONCAT:
+        return tuple(size for part in x.inputs for size in shape_in(part))
+    return tuple(sized_at_run_time(ops.gather(x, ops.constant(i))) for i in range(int(x.size)))
+
+
+def integers_in(x: Value) -> list[int]:
+    return [int(item) for item in sizes_in(x)]
+
+
+def scalar(x: Value) -> Value:
+    return ops.reshape(x, ())
+
+
+def along(x: Value, axis: int, ndim: int) -> Value:
+    """A vector, shaped to broadcast along one axis."""
+    return ops.align_left(x, ndim - ops.normal_axis(axis, ndim))
+
+
+def from_start(ids: Value, size: Size) -> Value:
+    """Negative ids count from the end."""
+    if ids.known is not None and all(isinstance(n, Dim) or n >= 0 for n in ids.known.flat):
+        return ids
+    ids = ops.cast(ids, np.int64)
+    return ops.where(ids < 0, ids + size, ids)
+
+
+def flip(x: Value, axis: int) -> Value:
+    return ops.gather(x, -ops.arange(x.shape[axis]) + (x.shape[axis] - 1), axis)
+
+
+def widened(x: Value) -> Value:
+    """At least float32, for sums that would be coarse in half precision."""
+    return ops.cast(x, np.float32) if x.dtype == np.float16 else x
