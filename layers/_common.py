@@ -9,7 +9,7 @@ from layermodel.core import BlobReference, DataType, Net
 from layermodel.model import Initializer, ModelLayer, NoOptim
 
 
-def uniform(fan_in: int, numerator: float = 1.0) -> Initializer:
+def uniform(fan_in: int, numerator: float = 1.0) -> tuple[str, dict[str, float]]:
     bound = math.sqrt(numerator / fan_in)
     return "UniformFill", {"min": -bound, "max": bound}
 

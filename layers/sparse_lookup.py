@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from layermodel.core import BlobReference, DataType, Net
+from layermodel.core.wire import array_to_tensor
 from layermodel.errors import did_you_mean
 from layermodel.layers._common import filled, given_or, step, uniform
 from layermodel.model import (
@@ -42,6 +45,10 @@ class SparseLookup(ModelLayer):
     `use_external_weights` makes `Sum` act like `PositionWeighted`. If the input has evicted ids, training
     first resets their rows to the frozen `reinit_vec`. The table starts uniform within
     `sqrt(uniform_weight_init_scale_numerator / categorical_limit)`.
+
+    `half_precision` stores the table in float16. Outputs, gradients and optimizer state stay float32, and
+    updates are rounded stochastically, so that small ones are not lost. A `weight_init` must then be an
+    array or a `UniformFill`.
     """
 
     def __init__(
@@ -56,6 +63,7 @@ class SparseLookup(ModelLayer):
         regularizer: RegularizerLike | None = None,
         use_external_weights: bool = False,
         uniform_weight_init_scale_numerator: float = 1.0,
+        half_precision: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(model, name, input_record, **kwargs)
@@ -71,18 +79,32 @@ class SparseLookup(ModelLayer):
         inner = [self.expect_positive("inner_shape", size) for size in sizes]
         self.shape = [rows, *inner]
         default = uniform(rows, uniform_weight_init_scale_numerator)
+        if half_precision:
+            default, weight_init = ("Float16UniformFill", default[1]), self._in_half_precision(weight_init)
+        self._row_lookup = "TableRows" if half_precision else "Gather"
         average_length = None if self.lengths is None else metadata_of(self.lengths).expected_value
         usage = LayerPsParam(self.ids(), average_length)
         self.w = self.create_param(
             "w", self.shape, given_or(weight_init, default), weight_optim, usage, regularizer
         )
         if self.evicted is not None:
-            fits_any_shape = isinstance(weight_init, tuple | list) and "Given" not in weight_init[0]
+            fits_any_shape = isinstance(weight_init, tuple | list) and "Tensor" not in weight_init[0]
             self.reinit_vec = self.create_param(
                 "reinit_vec", inner, weight_init if fits_any_shape else default, NoOptim
             )
         self.scale_bias = self.create_param("scale_bias", [], filled(0), NoOptim)
         self.output_schema = self.float_output(*inner)
+
+    def _in_half_precision(self, initializer: Initializer | None) -> Initializer | None:
+        if isinstance(initializer, np.ndarray):
+            return "TensorFill", {"value": array_to_tensor(initializer.astype(np.float16))}
+        if initializer is None:
+            return None
+        if initializer[0] not in ("UniformFill", "Float16UniformFill"):
+            raise self.error(
+                f"half_precision needs float16, which {initializer[0]} does not give. Use UniformFill or an array."
+            )
+        return "Float16UniformFill", dict(*initializer[1:])
 
     def _check_reducer(self) -> None:
         scored = self.scores is not None
@@ -105,12 +127,12 @@ class SparseLookup(ModelLayer):
     def add_ops(self, net: Net) -> None:
         reducer, ids, output = self.reducer, self.ids(), self.output_schema()
         if self.lengths is None:
-            net.Gather([self.w, step(net, "Reshape", ids, shape=[0])], output)
+            getattr(net, self._row_lookup)([self.w, step(net, "Reshape", ids, shape=[0])], output)
             return
         lengths = self.lengths()
         trains_scores = reducer in _LEARNED_SCORES or self.use_external_weights
         if reducer == "None":
-            net.Gather([self.w, ids], output)
+            getattr(net, self._row_lookup)([self.w, ids], output)
         elif self.scores is not None and reducer == "WeightedMean":
             net.SparseLengthsWeightedMean([self.w, self.scores(), ids, lengths], output)
         elif self.scores is not None and (trains_scores or reducer == "WeightedSum"):

@@ -5,6 +5,7 @@ lookup over positions grouped by id, so one kernel serves both directions.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -245,8 +246,18 @@ def one_size_at_a_time(*, items: Shape) -> Value | None:
 
 
 @rewrite(random.RANDOM)
-def random_as_loop(key: Value, *, shape: Shape, normal: bool, offset: float, scale: float) -> Value:
-    positions = ops.reshape(ops.arange(sizes.count(shape)), shape)
+def random_as_loop(key: Value, *, shape: Shape, dtype: str = "float32", **distribution: Any) -> Value:
+    if len(shape) > 1 and sizes.hint(shape[0]) is None:  # no kernel takes a multiple of such a size
+        width = sizes.count(shape[1:])
+        starts = ops.align_left(ops.arange(shape[0]) * width, len(shape))
+        positions = starts + ops.reshape(ops.arange(width), shape[1:])
+    else:
+        positions = ops.reshape(ops.arange(sizes.count(shape)), shape)
+    return ops.cast(random_at(key, positions, **distribution), dtype)
+
+
+def random_at(key: Value, positions: Value, normal: bool, offset: float, scale: float) -> Value:
+    """What `Random` draws at the given positions."""
     x = RANDOM_FRACTION(key, positions)
     if normal:
         x = ops.sqrt(-2 * ops.log(1 - x)) * ops.cos(2 * math.pi * RANDOM_FRACTION(-1 - key, positions))

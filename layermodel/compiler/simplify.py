@@ -17,6 +17,8 @@ from layermodel.ops.primitives.segments import REPEAT
 from layermodel.ops.primitives.shapes import BROADCAST, CONCAT, RESHAPE, SPLIT, TRANSPOSE
 from layermodel.ops.primitives.sources import CONSTANT
 
+_WORTH_PATCHING = 1 << 16  # elements; a smaller table is simply copied
+
 rewrite = RuleSet()
 
 
@@ -158,6 +160,18 @@ def already_distinct(x: Value) -> tuple[Value, Value] | None:
 def read_rows_just_set(table: Value, ids: Value, *, axis: int) -> Value | None:
     """A regularizer that follows an optimizer then works on its rows, not on a copy of the table."""
     return table.inputs[2] if table.op is SET_ROWS and axis == 0 and table.inputs[1] is ids else None
+
+
+@rewrite(GATHER)
+def patch_rows_just_set(table: Value, ids: Value, *, axis: int) -> Value | None:
+    """Other rows of a large table are read from the old one, and the few that changed are put over them."""
+    large = isinstance(table.size, int) and table.size > _WORTH_PATCHING
+    if table.op is not SET_ROWS or axis != 0 or ids.ndim != 1 or not large:
+        return None
+    old, changed, rows = table.inputs
+    distinct, groups = ops.unique(ops.concat([ops.cast(x, np.int64) for x in (changed, ids)], 0))
+    changed_groups, wanted_groups = ops.split(groups, [changed.shape[0], ids.shape[0]], 0)
+    return ops.gather(ops.set_rows(ops.gather(old, distinct), changed_groups, rows), wanted_groups)
 
 
 @rewrite(SET_ROWS)

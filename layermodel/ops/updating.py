@@ -12,6 +12,7 @@ from layermodel.errors import DataError, ModelError
 from layermodel.graph import Shape, Type, Value
 from layermodel.graph.types import DType
 from layermodel.ops import Rows
+from layermodel.ops.half_precision import rounded_stochastically
 
 Extent = Literal["element", "row", "parameter"]
 Rule = Callable[[Value, Value, Value, "State"], Value]
@@ -174,7 +175,7 @@ def apply_update(
         grad = ops.reshape(grad, weight.shape)
     state = State(parameter, ids, ops.reshape(step, ()), blobs)
     new = rule(ops.cast(weight, dtype), ops.cast(grad, dtype), ops.cast(ops.reshape(rate, ()), dtype), state)
-    return _written(parameter, ids, weight, new), state
+    return _written(parameter, ids, weight, new, is_real=blobs is not None), state
 
 
 def apply_constraint(rule: Callable[[Value], Value], parameter: Value, ids: Value | None) -> Value:
@@ -186,8 +187,10 @@ def apply_constraint(rule: Callable[[Value], Value], parameter: Value, ids: Valu
     return _written(parameter, ids, weight, rule(ops.cast(weight, working_dtype(parameter))))
 
 
-def _written(parameter: Value, ids: Value | None, weight: Value, new: Value) -> Value:
+def _written(parameter: Value, ids: Value | None, weight: Value, new: Value, is_real: bool = True) -> Value:
     if not isinstance(new, Value) or new.shape != weight.shape:
         raise ModelError(f"The rule must return the new weight, of type {weight.type}, not {new!r}.")
+    if parameter.dtype == np.float16 and is_real:  # only a real step has random numbers
+        new = rounded_stochastically(ops.cast(new, np.float32))
     new = ops.cast(new, parameter.dtype)
     return new if ids is None else ops.set_rows(parameter, ids, new)

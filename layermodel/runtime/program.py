@@ -8,7 +8,7 @@ from importlib import import_module
 import numpy as np
 
 from layermodel.compiler.simplify import simplify
-from layermodel.core import Net, NetDef
+from layermodel.core import CUDA, Net, NetDef
 from layermodel.core.blobs import Blob
 from layermodel.core.tracing import PRIVATE_RANDOM_STEP, input_names, trace
 from layermodel.core.wire import Message
@@ -18,6 +18,8 @@ from layermodel.graph.dataflow import ancestors
 from layermodel.graph.types import STRING, DType
 from layermodel.ops.primitives.sources import NeedsContents
 from layermodel.runtime.array import ArrayExecutable, accepts
+from layermodel.runtime.footprint import check_fits_in_memory
+from layermodel.runtime.resident import Resident
 from layermodel.runtime.sampling import sampling
 
 Results = Mapping[str, Array]
@@ -39,6 +41,8 @@ class Program:
     are inputs that never change. `executor` is one of `EXECUTORS`; LAYERMODEL_EXECUTOR overrides it.
 
     `tracer` stands in for `tracing.trace`, to rewrite the graph before it is compiled.
+
+    If the net runs on a GPU, `lasting` names the inputs that are best given as `Resident`s, which stay there.
 
     Threads may share a program as long as the net has no state.
     """
@@ -69,6 +73,9 @@ class Program:
         if record is not None:
             self._declared = dict(zip(map(str, record.field_blobs()), record.field_types()))
         self._fields = set(self._declared if fields is None else map(str, fields))
+        options = (self.net.device_option, *(op.device_option for op in self.net.op))
+        on_gpu = self._executor == "torch" or any(option.device_type == CUDA for option in options)
+        self.lasting = tuple(name for name in self.inputs if on_gpu and name not in self._fields)
         self._shapes_seen: dict[tuple[str, int, int], set[int]] = {}
         self._variants: list[_Variant] = []
         self._latest: Executable = lambda arrays: None
@@ -82,10 +89,12 @@ class Program:
         """
         results = self._latest(arrays)
         if results is None:
-            arrays = self._normalised(arrays)
+            given, arrays = arrays, self._normalised(arrays)
             with self._lock:
                 variant = self._variant_for(arrays)
                 self._latest = variant.executable
+            if variant.on_gpu:
+                arrays = tuple(x if type(x) is Resident else array for x, array in zip(given, arrays))
             results = variant.executable(arrays)
             if results is None:
                 raise DataError("The net updates its parameters in place, so their arrays must be writable.")
@@ -121,15 +130,20 @@ class Program:
             if variant.accepts(arrays) and (tiny or not variant.only_if_tiny):
                 return variant
         graph, baked = self._trace(arrays)
+        check_fits_in_memory(graph)
         on_gpu = any(node.origin.device != "cpu" for node in graph.nodes)
         executor = "torch" if on_gpu else self._executor or ("array" if tiny else "compiled")
         module = EXECUTORS[executor]
-        built = import_module(module).build(graph, self.precision) if module else ArrayExecutable(graph)
+        options = (self._executor != "array", self._executor == "torch") if executor == "torch" else ()
+        built = (
+            import_module(module).build(graph, self.precision, *options) if module else ArrayExecutable(graph)
+        )
         private = (
             (self._random_step,) if graph.inputs and graph.inputs[-1].name == PRIVATE_RANDOM_STEP else ()
         )
         replaced = [name for name in self.inputs if name in graph.outputs and name in self.written]
         variant = _Variant(graph, built, baked, private, replaced, executor == "array" and not self._executor)
+        variant.on_gpu = executor == "torch"
         self._variants = [variant, *self._variants[: _VARIANTS_KEPT - 1]]
         return variant
 
@@ -173,6 +187,8 @@ class Program:
 
 class _Variant:
     """One trace of a net. `executable` is the executor's own object, unless the trace needs more."""
+
+    on_gpu = False
 
     def __init__(
         self,

@@ -7,6 +7,7 @@ import numpy as np
 from layermodel import ops
 from layermodel.graph import Size, sizes
 from layermodel.ops import Value, operator
+from layermodel.ops.half_precision import table_rows
 from layermodel.ops.operands import expect_vector
 from layermodel.ops.searching import count_ids, shifted
 
@@ -33,10 +34,10 @@ def weighted_rows(rows: Value, weights: Value) -> Value:
 
 def _looked_up(table: Value, ids: Value) -> Value:
     expect_vector(ids, "ids")
-    return ops.gather(table, ids)
+    return table_rows(table, ids)
 
 
-def _segment_count(segment_ids: Value, given: int | None = None) -> Size:
+def segment_count(segment_ids: Value, given: int | None = None) -> Size:
     """One more than the largest id, as a size that is known once the net runs."""
     expect_vector(segment_ids, "segment ids")
     ops.require(segment_ids >= 0, segment_ids, "Segments are numbered from 0.")
@@ -54,7 +55,7 @@ def _pooling(kind: str, pool: Pool, what: str) -> None:
         return pool(_looked_up(table, ids), lengths)
 
     def by_sorted_ids(data: Value, segment_ids: Value) -> Value:
-        count = _segment_count(segment_ids)
+        count = segment_count(segment_ids)
         ops.require(segment_ids >= shifted(segment_ids), segment_ids, "Sort the segment ids upwards.")
         return pool(data, count_ids(segment_ids, count))
 
@@ -95,7 +96,7 @@ def SparseLengthsWeightedMean(table: Value, weights: Value, ids: Value, lengths:
 @operator(no_gradient="segment_ids")
 def UnsortedSegmentSum(data: Value, segment_ids: Value, *, num_segments: int | None = None) -> Value:
     """The sum of the items of each segment, up to the largest id or `num_segments`."""
-    return ops.scatter_add(data, segment_ids, _segment_count(segment_ids, num_segments))
+    return ops.scatter_add(data, segment_ids, segment_count(segment_ids, num_segments))
 
 
 @operator(no_gradient="segment_ids")

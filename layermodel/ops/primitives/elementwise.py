@@ -189,7 +189,9 @@ class Cast(Elementwise):
 
     @staticmethod
     def gradient(grad: Value, out: Value, x: Value, *, dtype: DType) -> Grads:
-        return (cast(grad, x.dtype),)
+        # The gradient of a float16 table's rows stays in float32, since it would mostly round to zero.
+        from_half_table = x.dtype == np.float16 and x.op is not None and x.op.name == "Gather"
+        return (cast(grad, np.float32 if from_half_table else x.dtype),)
 
     @staticmethod
     def compute(xp: Namespace, x: Array, *, dtype: DType) -> Array:

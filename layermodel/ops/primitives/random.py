@@ -43,20 +43,29 @@ def fractions(key: int, start: int, stop: int) -> Array:
 
 
 class Random(Primitive):
-    """float32 `offset + scale * x`, with x uniform in [0, 1) or standard normal.
+    """`offset + scale * x`, with x uniform in [0, 1) or standard normal.
 
-    Scale and offset are part of the primitive so that filling a table needs no second copy of it.
+    Scale, offset and type are part of the primitive so that filling a table needs no second copy of it.
     """
 
     @staticmethod
-    def infer(key: Type, *, shape: Shape, normal: bool, offset: float, scale: float) -> Type:
-        return Type(np.float32, shape)
+    def infer(
+        key: Type, *, shape: Shape, normal: bool, offset: float, scale: float, dtype: str = "float32"
+    ) -> Type:
+        return Type(dtype, shape)
 
     @staticmethod
     def compute(
-        xp: Namespace, key: Array, *, shape: tuple[int, ...], normal: bool, offset: float, scale: float
+        xp: Namespace,
+        key: Array,
+        *,
+        shape: tuple[int, ...],
+        normal: bool,
+        offset: float,
+        scale: float,
+        dtype: str = "float32",
     ) -> Array:
-        result = aligned_empty((math.prod(shape),), np.dtype(np.float32))
+        result = aligned_empty((math.prod(shape),), np.dtype(dtype))
         for start in range(0, len(result), _CHUNK):
             stop = min(start + _CHUNK, len(result))
             x = fractions(int(key), start, stop)
@@ -87,6 +96,12 @@ def random_uniform(shape: Iterable[Size], low: float = 0.0, high: float = 1.0) -
     return RANDOM(
         _key_source.get()(), shape=tuple(shape), normal=False, offset=float(low), scale=float(high - low)
     )
+
+
+def random_half(shape: Iterable[Size], low: float, high: float) -> Value:
+    """`random_uniform`, rounded to float16."""
+    attrs = {"normal": False, "offset": float(low), "scale": float(high - low), "dtype": "float16"}
+    return RANDOM(_key_source.get()(), shape=tuple(shape), **attrs)
 
 
 def random_normal(shape: Iterable[Size], mean: float = 0.0, std: float = 1.0) -> Value:
