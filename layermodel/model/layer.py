@@ -15,6 +15,7 @@ from layermodel.core import BlobReference, CurrentDeviceScope, DeviceScope, Name
 from layermodel.core.operator_defs import attributed_to, user_line
 from layermodel.errors import ArgumentError, ModelError, did_you_mean
 from layermodel.model import registry
+from layermodel.model.devices import device_for
 from layermodel.model.id_lists import describe, is_request_only_scalar, set_request_only
 from layermodel.model.parameters import (
     Initializer,
@@ -68,7 +69,7 @@ class ModelLayer:
         self.input_record = cast(Any, input_record)  # its fields are reached as attributes
         self.tags = {*tag_list(tags), *TagContext.current().tags}
         self.params: list[LayerParameter] = []
-        self.source, self.device = user_line(), CurrentDeviceScope()
+        self.source, self.device = user_line(), device_for(self.tags, CurrentDeviceScope())
         leaves = input_record.all_scalars()
         self.request_only = bool(leaves) and all(map(is_request_only_scalar, leaves))
         fields = tag_list(predict_input_record_fields)

@@ -24,8 +24,9 @@ class InstantiationContext:
 class Tags(ContextDecorator):
     """Tags every layer that is made inside the `with` block or the decorated function.
 
-    The four `EXCLUDE_FROM_*` tags leave a layer out of that net. Any other string is a label, which
-    the instantiator's `include_tags` can select.
+    The four `EXCLUDE_FROM_*` tags leave a layer out of that net. `CPU_ONLY` keeps a layer on the CPU when
+    its net runs on a GPU, and `PREFER_GPU` takes that back for one layer. Any other string is a label,
+    which the instantiator's `include_tags` can select.
     """
 
     EXCLUDE_FROM_TRAIN = "exclude_from_train"

@@ -15,6 +15,7 @@ from layermodel.graph import Array
 from layermodel.ops.data_types import data_type_for_dtype
 from layermodel.ops.primitives.libraries import aligned_copy
 from layermodel.runtime.program import Program, as_blob
+from layermodel.runtime.resident import Residents
 
 _SMALL = 1 << 16  # bytes; below this, aligning a copy costs more than it saves
 _NUMBER_TYPES = frozenset(map(np.dtype, "?bBhHiIlLqQefd"))
@@ -36,7 +37,8 @@ class Workspace:
     """Blobs by name. The module's functions act on the current workspace."""
 
     def __init__(self) -> None:
-        self._blobs: dict[str, Array] = {}
+        self._blobs: dict[str, Array] = {}  # those that a GPU has read are residents
+        self._residents = Residents()
         self._why_missing: dict[str, str] = {}
         self._nets: dict[str, _CreatedNet] = {}
         self._marked: _CreatedNet | None = None  # the net whose dropped blobs are known to be absent
@@ -51,10 +53,13 @@ class Workspace:
             self._marked = None
 
     def fetch_blob(self, name: Blob) -> Array:
-        return self.view_blob(name).copy()
+        return self._stored(name).copy()
 
     def view_blob(self, name: Blob) -> Array:
-        """The blob's own array, not a copy. Running a net may change it."""
+        """The blob's own array, not a copy. Running a net may change it, or on a GPU leave it behind."""
+        return np.asarray(self._stored(name))
+
+    def _stored(self, name: Blob) -> Array:
         key = str(name)
         if key in self._blobs:
             return self._blobs[key]
@@ -97,6 +102,8 @@ class Workspace:
     def _run(self, created: _CreatedNet) -> None:
         program, blobs = created.program, self._blobs
         try:
+            for name in program.lasting:
+                blobs[name] = self._residents.hold(name, blobs[name])
             arrays = created.read(blobs)
         except KeyError:
             self._check_inputs(program)

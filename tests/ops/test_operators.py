@@ -12,7 +12,7 @@ from tests.ops.samples import all_cases
 CASES = all_cases()
 BUILT_IN = sorted(name for name, op in OPERATORS.items() if op.function.__module__.startswith("layermodel."))
 
-EXECUTORS = ["compiled"]  # each is compared with the array executor
+EXECUTORS = ["compiled", "torch"]  # each is compared with the array executor
 CHECKS = {"types": checks.check_types, "values": checks.check_values, "gradient": checks.check_gradient}
 CHECKS |= {executor: partial(checks.check_executor, executor=executor) for executor in EXECUTORS}
 

@@ -1,0 +1,1 @@
+"""The Triton kernels. Importing any of them imports Triton."""

@@ -1,0 +1,74 @@
+"""The Triton kernels against the array executor."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from layermodel.errors import DataError
+from tests.compiler.random_graphs import RandomGraph
+from tests.cuda import graphs
+from tests.cuda.support import assert_agrees, on_gpu
+
+# Rows and longest list: no rows, one row, only empty lists, and lists that a whole program pools.
+BATCHES = [(5, 3), (0, 3), (1, 4), (7, 0), (3, 150)]
+
+
+@pytest.mark.parametrize("name", graphs.SAMPLES)
+def test_sample(name, kernels):
+    graph, arrays = graphs.SAMPLES[name]()
+    executable = on_gpu(graph)
+    assert executable.array_nodes == []
+    assert_agrees(executable, graph, arrays, *graphs.TOLERANCES.get(name, ()))
+
+
+@pytest.mark.parametrize("seed", [3, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 60))])
+def test_random_graph(seed, kernels):
+    sample = RandomGraph(seed)
+    executable = on_gpu(sample.graph)
+    assert executable.array_nodes == []
+    for rows, longest in BATCHES + [(4096, 20)] * 3 * (kernels == "gpu"):
+        assert_agrees(executable, sample.graph, sample.batch(rows, longest))
+
+
+@pytest.mark.parametrize(
+    ("ids", "lengths", "message"),
+    [
+        ([0, 1, 9], [1, 2], "holds id 9 at position 2"),
+        ([0, -(1 << 40), 1], [1, 2], "Ids start at 0"),
+        ([0, 1, 1 << 32], [1, 2], "holds id 4294967296"),
+        ([0, 1, 2], [1, 1 << 30], "adds up to 1073741825"),
+        ([0, 1, 2], [4, -1], "holds the length -1"),
+    ],
+)
+def test_bad_ids_and_lengths_are_never_read_through(ids, lengths, message, kernels):
+    table, good = np.ones((9, 4), np.float32), (np.int64([0, 1, 1]), np.int32([1, 2]))
+    graph = graphs.traced(graphs.update, table, *good, fixed=[0])
+    executable = on_gpu(graph)
+    with pytest.raises(DataError, match=message):
+        executable((table, np.int64(ids), np.int32(lengths)))
+    assert (table == 1).all()
+    assert_agrees(executable, graph, (table, *good))
+
+
+def test_nodes_without_a_kernel_run_between_those_that_have_one(kernels):
+    graph, arrays = graphs.partly_covered()
+    executable = on_gpu(graph)
+    assert {"ArgSort", "NonZero", "Pool"} <= {node.op.name for node in executable.array_nodes}
+    assert len(executable.stages[0].segments) > 2
+    assert_agrees(executable, graph, arrays)
+
+
+@pytest.mark.parametrize(
+    "seeds", [[], pytest.param(range(20), marks=pytest.mark.slow)], ids=["samples", "random"]
+)
+def test_every_kernel_compiles_for_sm_90(seeds, monkeypatch):
+    pytest.importorskip("triton")
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+    command = [sys.executable, "-m", "tests.cuda.compile_kernels", *map(str, seeds)]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    fixed = {"offsets", "item_rows", "running_total", "sort_keys", "mark_groups", "write_groups"}
+    assert set(done.stdout.split()) == {"loop", *fixed}
