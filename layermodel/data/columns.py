@@ -105,13 +105,7 @@ class Column:
     def texts(self, missing: Collection[str] = ()) -> CodedStrings:
         """Categories, each distinct one once, with empty text for a missing value."""
         if not self.is_text:
-            if pa.types.is_floating(self.array.type):
-                self._exact_floats()
-            whole = pa.types.is_integer(self.array.type)
-            array = (
-                self.array.cast(pa.string()) if whole else pa.array(self._each(values.to_text), pa.string())
-            )
-            return self.like(array).texts(missing)
+            return self.like(self._as_strings()).texts(missing)
         distinct, words = self.coded.distinct, {*values.MISSING_TEXT, *missing} - {""}
         lengths = pc.binary_length(distinct).to_numpy()
         if ((lengths > 0) & (lengths <= max(len(word.encode()) for word in words))).any():
@@ -168,6 +162,16 @@ class Column:
     def like(self, array: Any) -> Column:
         return Column(array, self.name, self.where, self.decimal)
 
+    def _as_strings(self) -> Any:
+        array = self.array
+        if pa.types.is_floating(array.type):
+            floats = self._exact_floats()
+            if not (np.floor(floats) < floats).any():
+                array = pa.array(floats.astype(np.float64), from_pandas=True).cast(pa.int64())
+        if pa.types.is_integer(array.type):
+            return array.cast(pa.string())
+        return pa.array(self._each(values.to_text), pa.string())
+
     def _exact_floats(self) -> Array:
         floats = self.array.to_numpy(zero_copy_only=False)
         self._recheck(
@@ -180,12 +184,13 @@ class Column:
         type = self.array.type
         convert = partial(values.to_items, separator=separator)
         if self.is_text:
-            distinct = self.texts().distinct
+            texts = self.texts()
+            distinct = texts.distinct
             lists = pc.split_pattern(pc.if_else(pc.equal(distinct, ""), None, distinct), separator or "|")
             untidy = pc.match_substring_regex(lists.flatten(), r"^(\s*$|\[)")
             if pc.any(untidy).as_py():
                 return pa.array(self._each(convert), pa.list_(pa.string()))
-            return lists.take(self.texts().codes)
+            return lists.take(texts.codes)
         is_list = pa.types.is_list(type) or pa.types.is_large_list(type) or pa.types.is_fixed_size_list(type)
         if is_list and not pa.types.is_nested(type.value_type):
             return self.array
