@@ -66,7 +66,7 @@ def main():
         began = time.perf_counter()
         rows = sum(size for size, batch in batches * 3 if self.step(batch))
         found.update(
-            bare=rows / (time.perf_counter() - began), model=sum(x.nbytes for x in self.state.values())
+            bare=rows / (time.perf_counter() - began), model=sum(x.nbytes for x in self.now.state.values())
         )
         return progress
 

@@ -19,6 +19,7 @@ from layermodel import Ranker
 from layermodel.training import metrics
 
 SPLITS = ("train", "valid", "test")
+HISTORY = 20
 
 
 @dataclass
@@ -41,17 +42,13 @@ def movie_table(folder):
     return movies.assign(year=year)
 
 
-def ratings(folder):
-    tables = {split: pd.read_csv(path) for split, path in files(folder).items()}
-    return {
-        split: x[["userId", "movieId"]].assign(liked=(x.rating >= 4).astype(int))
-        for split, x in tables.items()
-    }
-
-
 def movielens(folder):
-    movies = movie_table(folder)
-    splits = {split: x.merge(movies, "left", "movieId") for split, x in ratings(folder).items()}
+    movies, splits = movie_table(folder), {}
+    for split, path in files(folder).items():
+        rows = pd.read_csv(path).merge(movies, "left", "movieId")
+        splits[split] = rows.drop(columns=["rating", "timestamp"]).assign(
+            liked=(rows.rating >= 4).astype(int)
+        )
     return Problem(splits, {"label": "liked", "categorical": ["userId", "movieId"]})
 
 
@@ -138,24 +135,40 @@ def run_lightgbm(frames, split):
     return found | {"auc": metrics.auc(y, scores), "log_loss": metrics.log_loss(y, scores)}
 
 
-def run_retrieval(folder, split, seed, settings):
-    """Recall@10 of each user's liked movies in `split`, among all movies that they had not rated before."""
-    movies, rated = movie_table(folder), ratings(folder)
-    liked = {name: rows[rows.liked == 1].drop(columns="liked") for name, rows in rated.items()}
-    began = time.perf_counter()
-    options = {"item": ["movieId", "genres", "year"]} | settings.get("options", {})
-    own = {
-        "categorical": ["userId", "movieId"],
-        "joins": [{"table": movies, "on": "movieId"}],
-        "options": options,
+def with_histories(liked):
+    """Each training row gets the movies that its user liked before; later rows get all of training's."""
+    train = liked["train"].sort_values(["userId", "timestamp", "movieId"])
+    movies = train.groupby("userId").movieId.agg(list)
+    before = [own[max(i - HISTORY, 0) : i] for own in movies for i in range(len(own))]
+    latest = movies.map(lambda own: own[-HISTORY:]).to_dict()
+    later = {
+        name: rows.assign(history=[latest.get(user, []) for user in rows.userId])
+        for name, rows in liked.items()
     }
+    return later | {"train": train.assign(history=before)}
+
+
+def run_retrieval(folder, split, seed, settings, history):
+    """Recall@10 of each user's liked movies in `split`, among all movies that they had not rated before."""
+    movies, rated = movie_table(folder), {name: pd.read_csv(path) for name, path in files(folder).items()}
+    liked = {name: rows[rows.rating >= 4] for name, rows in rated.items()}
+    own = {
+        "options": {"item": ["movieId", "genres", "year"]} | settings.get("options", {}),
+        "joins": [{"table": movies, "on": "movieId"}],
+        "categorical": ["userId", "movieId"],
+        "drop": ["rating", "timestamp"],
+    }
+    if history:
+        liked, own["features"] = with_histories(liked), {"history": {"kind": "sequence", "table": "movieId"}}
+    began = time.perf_counter()
     ranker = Ranker("two_tower", **settings | own, seed=seed).fit(liked["train"], eval_set=liked["valid"])
     seconds = time.perf_counter() - began
     position = pd.Series(np.arange(len(movies)), movies.movieId)
     wanted = liked[split].movieId.map(position).groupby(liked[split].userId).agg(set)
     earlier = pd.concat([rated[name] for name in SPLITS[: SPLITS.index(split)]])
     seen = earlier.movieId.map(position).groupby(earlier.userId).agg(list)[wanted.index]
-    top = ranker.retrieve({"userId": wanted.index.to_numpy()}, movies, 10, seen.tolist()).indices
+    users = liked[split].drop_duplicates("userId").sort_values("userId").filter(["userId", "history"])
+    top = ranker.retrieve(users, movies, 10, seen.tolist()).indices
     recall = np.mean([len(relevant.intersection(row)) / len(relevant) for relevant, row in zip(wanted, top)])
     return {"recall@10": recall, "seconds": seconds, "epochs": ranker.progress_.checks[-1].epoch}
 
@@ -192,10 +205,11 @@ def main():
     )
     for name in arguments.sets:
         if name == "retrieval":
-            folder = arguments.data / "movielens-small"
-            print_row(
-                name, "two_tower", [run_retrieval(folder, split, seed, arguments.settings) for seed in seeds]
-            )
+            for model, history in ("two_tower", False), ("two_tower with history", True):
+                folder = arguments.data / "movielens-small"
+                print_row(
+                    name, model, [run_retrieval(folder, split, s, arguments.settings, history) for s in seeds]
+                )
             continue
         problem = PROBLEMS[name](arguments.data / name)
         print_row(

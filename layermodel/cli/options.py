@@ -1,6 +1,8 @@
 """The arguments that several commands take, and the table that they print."""
 
-from collections.abc import Iterable, Mapping
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -26,6 +28,17 @@ Header = Annotated[
 Separator = Annotated[str | None, typer.Option(metavar="CHAR", help="Between cells. Found if not given.")]
 Decimal = Annotated[str | None, typer.Option(metavar="CHAR", help="The decimal mark. Found if not given.")]
 Precision = Annotated[str | None, typer.Option(metavar="float32|bfloat16", help="Of the matrix products.")]
+Profile = Annotated[bool, typer.Option("--profile", help="Print where the compiled nets spent their time.")]
+
+
+@contextmanager
+def profiled(wanted: bool) -> Iterator[None]:
+    from layermodel.runtime.profile import profiling
+
+    with profiling() if wanted else nullcontext() as profile:
+        yield
+    if wanted:
+        print(profile, file=sys.stderr)
 
 
 def names(given: Iterable[str] | None) -> list[str]:

@@ -63,6 +63,7 @@ def predict(
     header: options.Header = None,
     separator: options.Separator = None,
     decimal: options.Decimal = None,
+    profile: options.Profile = False,
 ) -> None:
     """Write CSV with a score for each row, in order."""
     from layermodel.serving.storage import replacing_file
@@ -72,13 +73,18 @@ def predict(
     )
     kept = [source.find(name) for name in options.names(keep)]
     if out is None:
-        return _write(sys.stdout, predictor, source, kept)
+        with options.profiled(profile):
+            return _write(sys.stdout, predictor, source, kept)
     inputs = [*files, *(table.table for table in options.joins(join))]
     if out.resolve().is_relative_to(folder.resolve()) or any(
         out.resolve().match(str(Path(f).resolve())) for f in inputs
     ):
         raise ArgumentError(f"--out is {out}, which is part of the model or of the input. Name another file.")
-    with replacing_file(out) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+    with (
+        options.profiled(profile),
+        replacing_file(out) as draft,
+        draft.open("w", encoding="utf-8", newline="") as file,
+    ):
         _write(file, predictor, source, kept)
 
 

@@ -73,6 +73,7 @@ def train(
     header: options.Header = None,
     separator: options.Separator = None,
     decimal: options.Decimal = None,
+    profile: options.Profile = False,
     quiet: Annotated[bool, Option("--quiet", help="Show no progress.")] = False,
 ) -> None:
     """Train a model, save it with a report, and print its validation metrics."""
@@ -112,7 +113,8 @@ def train(
             raise ModelError(f"{name} is {path}, but {out} is replaced as a whole. Name a folder outside it.")
     again = "Run the same command with --resume"
     try:
-        ranker.fit(files, eval_set=valid or None)
+        with options.profiled(profile):
+            ranker.fit(files, eval_set=valid or None)
         try:
             ranker.save(out)
         except OSError as error:

@@ -6,6 +6,7 @@ from layermodel.core import Net
 from layermodel.errors import ModelError
 from layermodel.graph import Array
 from layermodel.runtime.program import Program, Results
+from layermodel.runtime.resident import Residents
 
 
 class BoundNet:
@@ -31,6 +32,7 @@ class BoundNet:
         self._feeds = [(slot, fields.index(name)) for slot, name in enumerate(inputs) if name in fields]
         self._held = {name: slot for slot, name in enumerate(inputs) if name not in fields}
         self._outputs = len(self.program.outputs)
+        self._residents = Residents()
         self.bind(state)
 
     def bind(self, state: MutableMapping[str, Array]) -> None:
@@ -39,6 +41,13 @@ class BoundNet:
         self._slots: list[Array] = [
             state[name] if name in self._held else None for name in self.program.inputs
         ]
+        for name in self.program.lasting:
+            if name in self._held:
+                self._slots[self._held[name]] = self._residents.hold(name, state[name])
+
+    def sync(self) -> None:
+        """Bring the arrays of `state` up to date with what ran on a GPU."""
+        self._residents.hand_back()
 
     def __call__(self, batch: Sequence[Array]) -> Results:
         slots = self._slots

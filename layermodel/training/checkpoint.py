@@ -1,14 +1,14 @@
 """A checkpoint: all state of a run between two steps, so that resuming gives the bits of never stopping."""
 
-import glob
-import shutil
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+import numpy as np
 
 from layermodel.errors import FormatError, ModelError
 from layermodel.graph import Array
+from layermodel.ops.primitives.libraries import aligned_copy
 from layermodel.serving.storage import FolderFormat, PathLike, require_finite
 from layermodel.training.progress import Progress
 
@@ -26,13 +26,12 @@ class Checkpoint:
     course: dict[str, Any]
     progress: Progress
     state: dict[str, Array]
-    average: dict[str, Array]
-    best: dict[str, Array]
+    average: dict[str, Array] = field(default_factory=dict)
+    best: dict[str, Array] = field(default_factory=dict)
 
     def write(self, folder: PathLike, trained: Collection[str]) -> None:
         require_finite({name: self.state[name] for name in trained})
         tensors = {f"{part}/{name}": array for part in _PARTS for name, array in getattr(self, part).items()}
-        _remove_drafts(Path(folder).resolve())
         FORMAT.write(folder, {"course": self.course, "progress": self.progress.to_json()}, tensors)
 
     @staticmethod
@@ -49,7 +48,16 @@ class Checkpoint:
         except (KeyError, TypeError, ValueError) as error:
             raise FormatError(f"The checkpoint in {folder} is damaged: {error!r}.") from None
 
-    def require_same_run(
+    def resume(self, folder: PathLike) -> None:
+        """Take over the checkpoint in a folder, which must be of the same run. `state` is filled in place."""
+        stored = Checkpoint.read(folder)
+        stored._require_same_run(self.course, self.state, folder)
+        for part in _PARTS:
+            for name, array in getattr(stored, part).items():
+                copy_into(getattr(self, part), name, array)
+        self.progress = replace(stored.progress, epochs=self.progress.epochs)
+
+    def _require_same_run(
         self, course: Mapping[str, Any], state: Mapping[str, Array], folder: PathLike
     ) -> None:
         fix = "Resume with the data and settings of that run, or start anew without resuming."
@@ -66,7 +74,8 @@ class Checkpoint:
                 raise ModelError(f"The checkpoint in {folder} is of another model: {name!r} differs. {fix}")
 
 
-def _remove_drafts(folder: Path) -> None:
-    """A run that was killed while it saved left one, as large as the checkpoint."""
-    for draft in folder.parent.glob(f".{glob.escape(folder.name)}.{'[0-9a-f]' * 8}.draft"):
-        shutil.rmtree(draft, ignore_errors=True)
+def copy_into(arrays: dict[str, Array], name: str, source: Array) -> None:
+    if name in arrays and arrays[name].shape == source.shape and arrays[name].dtype == source.dtype:
+        np.copyto(arrays[name], source)
+    else:
+        arrays[name] = aligned_copy(source)

@@ -89,6 +89,7 @@ class Evaluation:
                     totals[name] += size * results[blob].item()
                 else:
                     totals.pop(name, None)
+        bound.sync()
         columns = {blob: np.concatenate(collected) for blob, collected in parts.items()}
         found = {
             name: Metric(total / count, "mean of batches, by their rows") for name, total in totals.items()

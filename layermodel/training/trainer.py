@@ -66,11 +66,19 @@ class Trainer:
         self._evaluation = Evaluation(model, self._prepared(instantiator.generate_eval_net(model)), metrics)
         self._predict_net = instantiator.generate_predict_net(model)
         init_net.Proto().device_option.random_seed = self.seed % (1 << 32)
-        self.parameters: dict[str, Array] = dict(Program(init_net, executor="array").run(()))
+        self._step: BoundNet | None = None  # while `fit` runs
+        self._parameters = dict(Program(init_net, executor="array").run(()))
         written = {name for op in self._train_net.Proto().op for name in op.output}
         self._trained = [
             name for name in self.parameters if name in written or name == instantiator.RANDOM_STEP
         ]
+
+    @property
+    def parameters(self) -> dict[str, Array]:
+        """Every blob that the init net made, by name: weights, optimizer state and constants."""
+        if self._step:
+            self._step.sync()
+        return self._parameters
 
     @property
     def learned(self) -> list[str]:
@@ -100,9 +108,9 @@ class Trainer:
         """Train on shuffled batches, and keep the weights that did best on `valid`.
 
         A check runs every `check_every` steps, by default twice an epoch. Training stops once `monitor`, by
-        default the first metric, has not improved for `patience` checks: by default 4, or a quarter of the
-        checks so far if that is more. With `averaging`, checks judge a moving average of the weights that
-        keeps that share of itself at each check.
+        default the first metric, has not improved for `patience` checks: by default the most of 4 checks,
+        a quarter of those so far and 256 steps. With `averaging`, checks judge a moving average of the
+        weights that keeps that share of itself at each check.
 
         The folder `checkpoint` is written every `checkpoint_seconds`, at the end and on Ctrl-C. `resume`
         continues from it, if it exists.
@@ -127,14 +135,18 @@ class Trainer:
             checkpoints.FORMAT.check_destination(checkpoint)
             course |= {"averaging": averaging, "monitor": monitor, "training rows": rows.fingerprint()}
             course["validation rows"] = None if valid_rows is None else valid_rows.fingerprint()
+        progress = Progress(whole_number("epochs", epochs, 1), len(rows), monitor)
+        now = checkpoints.Checkpoint(course, progress, self.parameters)
+        if resume and checkpoint is not None and checkpoints.FORMAT.exists(checkpoint):
+            now.resume(checkpoint)
+        self._step = self._bound(self._train_net, [LOSS], rows)
         loop = Loop(
-            step=self._bound(self._train_net, [LOSS], rows),
+            step=self._step,
             rows=rows,
             validate=validate,
-            state=self.parameters,
+            now=now,
             trained=self._trained,
             weights=[name for name in self._trained if self._evaluation.net.UsesBlob(name)],
-            progress=Progress(whole_number("epochs", epochs, 1), len(rows), monitor),
             seed=self.seed,
             batch_size=batch_size,
             check_every=whole_number("check_every", every, 1),
@@ -143,15 +155,11 @@ class Trainer:
             callbacks=callbacks,
             folder=checkpoint,
             checkpoint_seconds=checkpoint_seconds,
-            course=course,
         )
-        if resume and checkpoint is not None and checkpoints.FORMAT.exists(checkpoint):
-            stored = checkpoints.Checkpoint.read(checkpoint)
-            stored.require_same_run(course, self.parameters, checkpoint)
-            loop.restore(stored)
-            del stored  # on Windows, its open maps would keep the folder from being replaced
-            loop.step = self._bound(self._train_net, [LOSS], rows)
-        return loop.run()
+        try:
+            return loop.run()
+        finally:
+            self._step = None
 
     def evaluate(self, data: Any, batch_size: int = BATCH_SIZE) -> Metrics:
         """The loss, the metrics that suit the model's loss layers, and those of `metrics`."""

@@ -163,7 +163,11 @@ def _in_batch_loss(
         raise ModelError(f"The loss 'in_batch' needs two towers, which {model.name} lacks. Use two_tower.")
     column = inputs.features.id_names.index(towers.item_id)
     ids = model.Slice(inputs.encoded.ids, 1, starts=[0, column], ends=[-1, column + 1])
-    shares = inputs.per_row("item_shares", np.maximum(inputs.counts, 1) / inputs.rows)
+    uses = np.maximum(inputs.counts, 1)
+    uses[inputs.features.row_range(towers.item_id).start] = (
+        1  # it stands for rare items, not for one popular one
+    )
+    shares = inputs.per_row("item_shares", uses / inputs.rows)
     record = Struct(
         ("query", towers.user),
         ("item", towers.item),

@@ -81,7 +81,7 @@ class Inputs:
         """A vector per feature. A number's is a piecewise-linear function of it, plus a row for its value."""
         model, features = self.model, self.features
         ids = self._ids if numbers else self._ids - Struct(("numbers", Scalar()))
-        found = self._look_up(ids, dim, std, self.recipe.table_optimizer(), name) if len(ids) else Struct()
+        found = self._look_up(ids, dim, std, name) if len(ids) else Struct()
         parts, names = [], []
         if "ids" in found:
             parts.append(found.ids)
@@ -104,8 +104,7 @@ class Inputs:
     def linear(self, width: int, name: str = "wide") -> Scalar:
         """`width` sums of one weight per id and one piecewise-linear function per number. All start at 0."""
         model, zeros = self.model, ("ConstantFill", {"value": 0.0})
-        optimizer = self.recipe.table_optimizer(linear=True)
-        found = self._look_up(self._ids, width, 0, optimizer, name) if len(self._ids) else Struct()
+        found = self._look_up(self._ids, width, 0, name) if len(self._ids) else Struct()
         terms = [
             model.ReduceSum(found[key], 1, axes=[1], keepdims=0) for key in ("ids", "numbers") if key in found
         ]
@@ -123,7 +122,8 @@ class Inputs:
         )
         return blob
 
-    def _look_up(self, ids: Struct, dim: int, std: float, optimizer: Any, name: str) -> Any:
+    def _look_up(self, ids: Struct, dim: int, std: float, name: str) -> Any:
+        optimizer = self.recipe.table_optimizer()
         exact_values = [self.features.row_range(number) for number in self.features.number_names]
         return self.model.EmbeddingLookup(
             ids, self.features.rows, dim, std, exact_values, self._decay, weight_optim=optimizer, name=name

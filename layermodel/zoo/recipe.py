@@ -7,7 +7,6 @@ from layermodel.errors import ModelError
 from layermodel.optimizers import AdagradOptimizer, AdamOptimizer
 
 SCHEDULES = ("constant", "linear", "cosine")
-_LINEAR_SPEED_UP = 4  # a linear term's weights move the logit directly, and can take larger steps
 
 
 @dataclass(frozen=True)
@@ -20,8 +19,8 @@ class Recipe:
     """
 
     learning_rate: float = 0.005
-    weight_decay: float = 0.05
-    embedding_rate: float = 0.05
+    weight_decay: float = 0.2
+    embedding_rate: float = 0.1
     embedding_decay: float = 5.0
     id_dropout: float = 0.05
     schedule: str = "constant"
@@ -37,8 +36,8 @@ class Recipe:
         rate = self.learning_rate
         return AdamOptimizer(rate, weight_decay=self.weight_decay, **self._policy(rate))
 
-    def table_optimizer(self, linear: bool = False) -> AdagradOptimizer:
-        rate = self.embedding_rate * (_LINEAR_SPEED_UP if linear else 1)
+    def table_optimizer(self) -> AdagradOptimizer:
+        rate = self.embedding_rate
         return AdagradOptimizer(rate, epsilon=0, rowWise=True, initial_accumulator=0.01, **self._policy(rate))
 
     def _policy(self, rate: float) -> dict[str, Any]:

@@ -10,34 +10,6 @@ _MOST_EMBEDDED_NUMBERS = 64
 _MEMBERS_UP_TO = {150_000: 8, 400_000: 4, 1_000_000: 2}  # by training rows
 
 
-def wide_deep(
-    model: LayerModelHelper,
-    inputs: Inputs,
-    widths: Sequence[int],
-    *,
-    dim: int = 8,
-    hidden: Sequence[int] = (128, 64),
-    dropout: float = 0.15,
-    members: int = 1,
-) -> list[Scalar]:
-    """Wide & deep (Cheng et al., 2016): a linear model plus an MLP over embeddings.
-
-    Several `members` make an ensemble. They share batches and one lookup, but no weights.
-    """
-    outputs, features = sum(widths), inputs.features
-    wide = model.Split(inputs.linear(outputs * members), num_splits=members)
-    numbers = len(features.number_names) <= _MOST_EMBEDDED_NUMBERS
-    fields: Sequence[Scalar | None] = [None] * members
-    if numbers or features.id_names or features.list_names:
-        embedded = inputs.embed(dim * members, std=0.2, numbers=numbers)
-        fields = [flatten(model, x) for x in model.Split(embedded.fields, num_splits=members, axis=2)]
-    deep = [
-        model.MLP(join(model, x, inputs.dense), hidden, outputs, dropout, name=f"member_{i}")
-        for i, x in enumerate(fields)
-    ]
-    return [total(model, *pair) for pair in zip(wide, deep)]
-
-
 def default(
     model: LayerModelHelper,
     inputs: Inputs,
@@ -46,11 +18,27 @@ def default(
     dim: int = 8,
     hidden: Sequence[int] = (128, 64),
     dropout: float = 0.15,
+    embedding_dropout: float = 0.1,
     members: int = 0,
 ) -> list[Scalar]:
-    """An ensemble of wide & deep models. With `members=0` it has the fewer the more rows there are."""
-    members = members or members_for(inputs.rows)
-    return wide_deep(model, inputs, widths, dim=dim, hidden=hidden, dropout=dropout, members=members)
+    """An ensemble of small DeepFMs that share one lookup. With `members=0`, the more rows, the fewer."""
+    outputs, features, members = sum(widths), inputs.features, members or members_for(inputs.rows)
+    terms = [[x] for x in model.Split(inputs.linear(outputs * members), num_splits=members)]
+    numbers = len(features.number_names) <= _MOST_EMBEDDED_NUMBERS
+    views: list[Scalar | None] = [None] * members
+    if numbers or features.id_names or features.list_names:
+        embedded = inputs.embed(dim * members, std=0.2, numbers=numbers)
+        for i, fields in enumerate(model.Split(embedded.fields, num_splits=members, axis=2)):
+            fields = model.Dropout(fields, ratio=embedding_dropout)
+            # Unscaled, the pairs of many fields would drown the other terms.
+            pairs = model.FactorizationMachine(fields, outputs)
+            terms[i].append(model.Scale(pairs, 1, scale=len(embedded.names) ** -0.5))
+            views[i] = flatten(model, fields)
+    for i, view in enumerate(views):
+        terms[i].append(
+            model.MLP(join(model, view, inputs.dense), hidden, outputs, dropout, name=f"member_{i}")
+        )
+    return [total(model, *own) for own in terms]
 
 
 def members_for(rows: int) -> int:
@@ -58,10 +46,26 @@ def members_for(rows: int) -> int:
     return next((members for most, members in _MEMBERS_UP_TO.items() if rows <= most), 1)
 
 
+def wide_deep(
+    model: LayerModelHelper,
+    inputs: Inputs,
+    widths: Sequence[int],
+    *,
+    dim: int = 16,
+    hidden: Sequence[int] = (256, 128),
+    dropout: float = 0.15,
+) -> Scalar:
+    """Wide & deep (Cheng et al., 2016): a linear model plus an MLP over embeddings."""
+    deep = model.MLP(
+        join(model, inputs.embed(dim, std=0.2).flat(), inputs.dense), hidden, sum(widths), dropout
+    )
+    return total(model, inputs.linear(sum(widths)), deep)
+
+
 def fm(model: LayerModelHelper, inputs: Inputs, widths: Sequence[int], *, dim: int = 16) -> Scalar:
     """Factorisation machine (Rendle, 2010): a linear model plus the dot products of all pairs of fields."""
     outputs = sum(widths)
-    pairs = model.FactorizationMachine(inputs.embed(dim * outputs).fields, outputs)
+    pairs = model.FactorizationMachine(inputs.embed(dim).fields, outputs)
     return total(model, inputs.linear(outputs), pairs)
 
 
@@ -76,7 +80,7 @@ def deepfm(
 ) -> Scalar:
     """DeepFM (Guo et al., 2017): a factorisation machine and an MLP on the same embeddings."""
     outputs = sum(widths)
-    embedded = inputs.embed(-(-dim // outputs) * outputs)
+    embedded = inputs.embed(dim)
     deep = model.MLP(join(model, embedded.flat(), inputs.dense), hidden, outputs, dropout)
     return total(model, inputs.linear(outputs), model.FactorizationMachine(embedded.fields, outputs), deep)
 
@@ -160,7 +164,7 @@ def mmoe(
     dropout: float = 0.15,
 ) -> Scalar:
     """Multi-gate mixture of experts (Ma et al., 2018): each task mixes shared MLPs by a gate of its own."""
-    x = join(model, inputs.embed(dim).flat(), inputs.dense)
+    x = join(model, inputs.embed(dim, std=0.2).flat(), inputs.dense)
     views = [model.MLP(x, hidden, dropout=dropout, name=f"expert_{i}") for i in range(experts)]
     stacked, heads = model.Concat(Tuple(*views), add_axis=1), []
     for task, width in enumerate(widths):
@@ -180,5 +184,5 @@ def listwise(
     dropout: float = 0.3,
     members: int = 2,
 ) -> list[Scalar]:
-    """A listwise ranker (Cao et al., 2007): a wide & deep scorer whose loss is a softmax over each group."""
-    return wide_deep(model, inputs, widths, dim=dim, hidden=hidden, dropout=dropout, members=members)
+    """A listwise ranker (Cao et al., 2007): the default's scorer, with a softmax over each group."""
+    return default(model, inputs, widths, dim=dim, hidden=hidden, dropout=dropout, members=members)

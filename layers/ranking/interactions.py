@@ -106,7 +106,7 @@ class DotInteraction(ModelLayer):
 class FactorizationMachine(ModelLayer):
     """The sum of the dot products of all pairs of fields, in linear time: (n, dim) -> (output_dims,).
 
-    With several outputs, each has its own equal part of the vectors.
+    With several outputs, each weighs the `dim` terms of a dot product in its own way, by `w`.
     """
 
     def __init__(
@@ -114,16 +114,19 @@ class FactorizationMachine(ModelLayer):
         model: LayerModelHelper,
         input_record: Scalar,
         output_dims: int = 1,
+        weight_optim: OptimizerLike | None = None,
         name: str = "factorization_machine",
         **kwargs: Any,
     ) -> None:
         super().__init__(model, name, input_record, **kwargs)
         _, dim = expect_fields_of_vectors(self, input_record)
-        if dim % self.expect_positive("output_dims", output_dims):
-            raise self.error(f"vectors of {dim} cannot be cut into {output_dims} equal parts.")
-        self.parts = [0, output_dims, dim // output_dims]
+        several = self.expect_positive("output_dims", output_dims) > 1
+        self.w = self.create_param("w", [output_dims, dim], uniform(1), weight_optim) if several else None
         self.output_schema = self.float_output(output_dims)
 
     def add_ops(self, net: Net) -> None:
-        products = step(net, "Reshape", step(net, "PairwiseProducts", self.input_record()), shape=self.parts)
-        net.ReduceBackSum(products, self.output_schema())
+        products = step(net, "PairwiseProducts", self.input_record())
+        if self.w is None:
+            net.ReduceSum(products, self.output_schema(), axes=[1], keepdims=1)
+        else:
+            net.MatMul([products, self.w], self.output_schema(), trans_b=1)

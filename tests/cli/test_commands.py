@@ -165,6 +165,13 @@ def test_nothing_is_lost(run, monkeypatch):
     assert "notes.txt" in run(*TRAIN, "--out", "model", status=2).err
 
 
+def test_profiles_go_to_standard_error(run, monkeypatch):
+    monkeypatch.setenv("LAYERMODEL_EXECUTOR", "compiled")
+    assert "member_0" in run(*TRAIN, "--out", "model", "--quiet", "--profile").err
+    said = run("predict", "model", "rows.csv", "--profile")
+    assert "member_0" in said.err and said.out == run("predict", "model", "rows.csv").out
+
+
 def test_daily_retraining_in_place(run):
     run(*TRAIN, "--out", "model")
     write_rows("rows.csv", seed=2)
