@@ -102,7 +102,7 @@ class SparseLookup(ModelLayer):
             return None
         if initializer[0] not in ("UniformFill", "Float16UniformFill"):
             raise self.error(
-                f"half_precision needs float16, which {initializer[0]} does not give. Use UniformFill or an array."
+                f"half_precision needs float16, so it cannot use {initializer[0]}. Pass an array."
             )
         return "Float16UniformFill", dict(*initializer[1:])
 

@@ -33,6 +33,8 @@ class ArrayExecutable:
         self._constants = [node.attrs["value"] for node in graph.nodes if node.op is CONSTANT]
         self._reads = [node for node in graph.nodes if node.op not in WRITES]
         self._writes = [node for node in graph.nodes if node.op in WRITES]
+        targets = {node.inputs[0] for node in self._writes}
+        self._written = [position for position, value in enumerate(graph.inputs) if value in targets]
         last_reader = {value: node for node in graph.nodes for value in node.inputs if value.node}
         kept = set(graph.outputs.values())
         self._dead_after: dict[Node, list[Value]] = {}
@@ -45,6 +47,8 @@ class ArrayExecutable:
         for value, array in zip(self.graph.inputs, arrays):
             if not isinstance(array, np.ndarray) or array.dtype != value.dtype:
                 return None
+        if not all(arrays[position].flags.writeable for position in self._written):
+            return None
         return self.run(arrays, known) if self._fit(self.graph.inputs, arrays, known) else None
 
     def run(self, arrays: Sequence[Array], known: Known, write: bool = True) -> dict[str, Array]:

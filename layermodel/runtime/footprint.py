@@ -17,9 +17,9 @@ def check_fits_in_memory(graph: Graph) -> None:
     if (total := sum(needs.values())) > _SURELY_FITS and total > (limit := memory_limit()):
         largest = max(needs, key=needs.__getitem__)
         raise ModelError(
-            f"The net needs {total / 1e9:,.1f} GB, but this machine has {limit / 1e9:,.1f} GB. Its largest blob is "
-            f"{largest!r}, {fixed[largest].type}. Hash the ids into fewer rows, narrow the tables, or train on "
-            "several processes."
+            f"The net needs {total / 1e9:,.1f} GB, but this machine has {limit / 1e9:,.1f} GB. Its largest "
+            f"blob is {largest!r}, {fixed[largest].type}. Hash the ids into fewer rows, narrow the tables, "
+            "or train on several processes."
         )
 
 

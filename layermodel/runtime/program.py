@@ -97,6 +97,7 @@ class Program:
                 arrays = tuple(x if type(x) is Resident else array for x, array in zip(given, arrays))
             results = variant.executable(arrays)
             if results is None:
+                self._trace(self._normalised(arrays))  # names the operator if the batch is too short for it
                 raise DataError("The net updates its parameters in place, so their arrays must be writable.")
         return results
 

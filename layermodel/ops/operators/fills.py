@@ -45,7 +45,9 @@ def _bounds(low: Value | None, high: Value | None, min: float, max: float) -> tu
 def TensorFill(*, value: Array, shape: Dims | None = None) -> Value:
     """A given tensor of any element type and shape, stored exactly."""
     if shape is not None and list(shape) != list(value.shape):
-        raise DataError(f"The given tensor has the shape {list(value.shape)}, where {list(shape)} is needed.")
+        raise ModelError(
+            f"The given tensor has the shape {list(value.shape)}, where {list(shape)} is needed."
+        )
     return ops.constant(value)
 
 

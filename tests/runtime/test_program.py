@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+
+from layermodel import core
+from layermodel.errors import DataError
+from layermodel.runtime.array import ArrayExecutable
+from layermodel.runtime.program import Program
+
+
+def test_a_later_batch_too_short_for_an_operator_is_refused(executor):
+    net = core.Net("head")
+    net.Relu(net.Slice("x", "head", starts=[0, 0], ends=[5, -1]), "y")
+    program = Program(net, fields=["x"])
+    assert program.run((np.ones((9, 3), np.float32),))["y"].shape == (5, 3)
+    with pytest.raises(DataError, match="Slice"):
+        program.run((np.ones((2, 3), np.float32),))
+
+
+def test_read_only_state_is_refused_before_anything_is_written(executor):
+    net = core.Net("doubling")
+    net.Scale("a", "a", scale=2.0)
+    net.Scale("b", "b", scale=2.0)
+    a, b = np.ones((2, 3), np.float32)
+    b.flags.writeable = False
+    with pytest.raises(DataError, match="must be writable"):
+        Program(net).run((a, b))
+    assert a.tolist() == [1, 1, 1]
+
+
+def test_state_is_read_before_any_of_it_is_written(executor):
+    net = core.Net("swap")
+    net.Copy("a", "old_a")
+    net.Transpose("b", "a")
+    net.Add(["old_a", net.Transpose("old_a", "turned")], "b")
+    a, b = np.arange(2 * 40 * 40, dtype=np.float32).reshape(2, 40, 40)
+    wanted = b.T.copy(), a + a.T
+    Program(net, keep=[]).run((a, b))
+    np.testing.assert_array_equal((a, b), wanted)
+
+
+def test_a_tiny_net_is_compiled_once_its_input_is_large(monkeypatch):
+    monkeypatch.delenv("LAYERMODEL_EXECUTOR", raising=False)
+    net = core.Net("grows")
+    net.Relu("x", "y")
+    program, small, large = Program(net, fields=["x"]), np.ones(3, np.float32), np.ones(5000, np.float32)
+    assert program.run((small,))["y"].sum() == 3
+    assert isinstance(program.executable_for([small]), ArrayExecutable)
+    assert program.run((large,))["y"].sum() == 5000
+    assert program.executable_for([large]).array_nodes == []
