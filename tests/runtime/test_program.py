@@ -9,11 +9,11 @@ from layermodel.runtime.program import Program
 
 def test_a_later_batch_too_short_for_an_operator_is_refused(executor):
     net = core.Net("head")
-    net.Relu(net.Slice("x", "head", starts=[0, 0], ends=[5, -1]), "y")
+    net.TopK("x", ["y", "positions"], k=5)
     program = Program(net, fields=["x"])
-    assert program.run((np.ones((9, 3), np.float32),))["y"].shape == (5, 3)
-    with pytest.raises(DataError, match="Slice"):
-        program.run((np.ones((2, 3), np.float32),))
+    assert program.run((np.ones(9, np.float32),))["y"].shape == (5,)
+    with pytest.raises(DataError, match="TopK"):
+        program.run((np.ones(2, np.float32),))
 
 
 def test_read_only_state_is_refused_before_anything_is_written(executor):
