@@ -1,7 +1,7 @@
 """A model's inputs and outputs as flat lists of named arrays."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any, TypeAlias
 from urllib.parse import unquote
@@ -27,6 +27,7 @@ class Leaf:
     dtype: DType  # with the shape of one item; void if the net does not declare it
     lengths: str | None
     metadata: Metadata
+    default: Array | None = field(default=None, compare=False)  # makes the input optional
 
     @property
     def is_typed(self) -> bool:
@@ -38,22 +39,23 @@ class Leaf:
         return bool(specs and specs.feature_is_request_only)
 
     @property
-    def aliases(self) -> tuple[str, str, str]:
-        return self.name, self.path, self.blob
+    def aliases(self) -> tuple[str, ...]:
+        """The last is TensorFlow's short name for an operation's first result."""
+        return self.name, self.path, self.blob, self.blob.removesuffix(":0")
 
 
 def leaves_of(record: Field) -> list[Leaf]:
     counted_by: dict[int, str] = {}
 
-    def visit(field: Field, lengths: str | None) -> None:
-        if isinstance(field, Struct):
-            for child in field:
+    def visit(node: Field, lengths: str | None) -> None:
+        if isinstance(node, Struct):
+            for child in node:
                 visit(child, lengths)
-        elif isinstance(field, List):
-            visit(field.lengths, lengths)
-            visit(field["values"], str(field.lengths()))
+        elif isinstance(node, List):
+            visit(node.lengths, lengths)
+            visit(node["values"], str(node.lengths()))
         elif lengths:
-            counted_by[id(field)] = lengths
+            counted_by[id(node)] = lengths
 
     visit(record, None)
     return [
@@ -69,28 +71,30 @@ def leaves_of(record: Field) -> list[Leaf]:
     ]
 
 
+def field_name(name: str) -> str:
+    """A name that a Struct takes as one field, and that `Leaf.name` turns back."""
+    return "%6Cengths" if name == "lengths" else name.replace("%", "%25").replace(":", "%3A")
+
+
 def flat_record(blobs: Iterable[str]) -> Struct:
     """Untyped leaves named after their blobs, for a net that has no records."""
-
-    def escaped(name: str) -> str:
-        return "%6Cengths" if name == "lengths" else name.replace("%", "%25").replace(":", "%3A")
-
-    return Struct(*((escaped(blob), Scalar(blob=BlobReference(blob))) for blob in dict.fromkeys(blobs)))
+    return Struct(*((field_name(blob), Scalar(blob=BlobReference(blob))) for blob in dict.fromkeys(blobs)))
 
 
 def in_order(leaves: Sequence[Leaf], batch: Batch) -> list[Array]:
     """One array per leaf, from a list of them or from a dict by field or blob name."""
     if isinstance(batch, Mapping):
-        return [_find(leaf, batch) for leaf in leaves]
+        return [_find(leaf, batch, leaves) for leaf in leaves]
     if isinstance(batch, np.ndarray | str) or not isinstance(batch, Sequence):
         raise ArgumentError(
             f"Expected a list or dict with one array per input, not a {type(batch).__name__}. "
             "For raw rows, use predict."
         )
-    if len(batch) != len(leaves):
+    defaults = [leaf.default for leaf in leaves[len(batch) :] if leaf.default is not None]
+    if len(batch) + len(defaults) != len(leaves):
         names = ", ".join(leaf.name for leaf in leaves)
         raise DataError(f"The model takes {len(leaves)} arrays, not {len(batch)}: {names}.")
-    return list(batch)
+    return [*batch, *defaults]
 
 
 def in_batches(leaves: Sequence[Leaf], arrays: Sequence[Array], rows: int) -> Iterator[list[Array]]:
@@ -109,9 +113,12 @@ def picker(keys: Sequence[Any]) -> Callable[[Any], tuple[Array, ...]]:
     return itemgetter(*keys) if len(keys) > 1 else lambda items: tuple([items[key] for key in keys])
 
 
-def _find(leaf: Leaf, batch: Mapping[Any, Array]) -> Array:
+def _find(leaf: Leaf, batch: Mapping[Any, Array], leaves: Sequence[Leaf]) -> Array:
     for name in leaf.aliases:
         if name in batch:
             return batch[name]
-    advice = did_you_mean(leaf.name, map(str, batch)) or " Give one array per input."
-    raise DataError(f"The input {leaf.name!r} is missing.{advice}")
+    unknown = set(map(str, batch)).difference(*(other.aliases for other in leaves))
+    misspelt = did_you_mean(leaf.name, unknown)
+    if leaf.default is None or misspelt:
+        raise DataError(f"The input {leaf.name!r} is missing.{misspelt or ' Give one array per input.'}")
+    return leaf.default

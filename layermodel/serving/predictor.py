@@ -145,9 +145,9 @@ class Predictor:
         """The `k` best candidates for one request, whose own side of the net is computed only once.
 
         `context` is one raw row with the request's columns, and `candidates` are raw rows with the other
-        columns. Both may instead hold input arrays, as `run` takes them, the context's with one row; lists
-        of arrays are split by `feature_is_request_only`. The order is that of the output `by`, by default
-        `score` or else the first, and of its `column` if it has several.
+        columns. The candidates, or both, may instead be input arrays as `run` takes them, the context's with
+        one row; lists of arrays are split by `feature_is_request_only`. The order is that of the output
+        `by`, by default `score` or else the first, and of its `column` if it has several.
         """
         key = (tuple(context) if type(context) is dict else names_in(context), by)
         scorer = self._scorers.get(key)

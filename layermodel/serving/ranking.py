@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -55,36 +55,33 @@ class RequestScorer:
 
     def scores(self, context: Any, candidates: Any) -> Array:
         """A view of the program's buffer, valid until this thread scores again."""
-        if (
-            type(candidates) is dict
-            and len(candidates) == len(self._own)
-            and _holds_arrays(candidates.values())
-        ):
-            try:
+        arrays = None
+        if type(context) is type(candidates) is dict and len(candidates) == len(self._own):
+            try:  # noqa: SIM105 (`suppress` would cost a microsecond)
                 arrays = self._pick_shared(context) + self._pick_own(candidates)
-            except (KeyError, TypeError):
-                arrays = self._arrays(context, candidates)
-        else:
+            except KeyError:
+                pass
+        if arrays is None or not type(arrays[0]) is type(arrays[-1]) is np.ndarray:
             arrays = self._arrays(context, candidates)
         return self.program.run(self._pick(arrays))[self.output.blob]
 
     def _arrays(self, context: Any, candidates: Any) -> tuple[Array, ...]:
-        items = candidates.values() if isinstance(candidates, Mapping) else candidates
-        as_arrays = isinstance(candidates, Mapping | list | tuple) and _holds_arrays(items)
-        for name in self._shared_names.intersection(names_in(candidates) or ()):
+        if both := sorted(self._shared_names.intersection(names_in(candidates) or ())):
             raise DataError(
-                f"Both the context and the candidates hold {name!r}. Leave it out of one of them."
+                f"Both the context and the candidates hold {both[0]!r}. Leave it out of one of them."
             )
-        if as_arrays:
-            return (*in_order(self._shared, context), *in_order(self._own, candidates))
-        shared, own = self._converters
-        return (*shared(context), *own(candidates))
+        if not _holds_arrays(candidates):
+            return (*self._convert_shared(context), *self._convert_own(candidates))
+        shared = in_order(self._shared, context) if _holds_arrays(context) else self._convert_shared(context)
+        return (*shared, *in_order(self._own, candidates))
 
     @cached_property
-    def _converters(self) -> tuple[Converter, Converter]:
-        return converter_for(self._model, self._context_columns), converter_for(
-            self._model, self._own_columns
-        )
+    def _convert_shared(self) -> Converter:
+        return converter_for(self._model, self._context_columns)
+
+    @cached_property
+    def _convert_own(self) -> Converter:
+        return converter_for(self._model, self._own_columns)
 
     def _program(self, precision: str) -> Program:
         leaves = self._model.input_leaves
@@ -148,8 +145,13 @@ def _column(scores: Array, column: int | None) -> Array:
     return scores.reshape(len(scores), columns)[:, column]
 
 
-def _holds_arrays(items: Collection[Any]) -> bool:
-    return isinstance(next(iter(items), None), np.ndarray)
+def _holds_arrays(batch: Any) -> bool:
+    """Whether these are input arrays, as `run` takes them, rather than raw rows."""
+    if not isinstance(batch, Mapping | list | tuple) or not batch:
+        return False
+    return all(
+        isinstance(item, np.ndarray) for item in (batch.values() if isinstance(batch, Mapping) else batch)
+    )
 
 
 def context_columns(model: SavedModel, names: Iterable[Any] | None) -> frozenset[str]:

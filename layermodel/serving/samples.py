@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from layermodel.core.wire import arguments_of
 from layermodel.errors import DataError
 from layermodel.graph import Array
 from layermodel.graph.dataflow import ancestors
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 # Each batch's rows, and the limit of ids that declare none. With a limit of 1, every list has one item.
 _BATCHES = ((61, 1000), (7, 3), (2, 1), (1, 1))
+_LARGEST_LOG = 88  # of a float32
 _WORDS = np.array(["", "a", "never seen", "café", "0", "日本語"], STRING)
 
 
@@ -33,7 +35,16 @@ def made_up_batches(model: SavedModel) -> list[list[Array]]:
     if not all(leaf.is_typed for leaf in model.input_leaves):
         return []
     random = np.random.default_rng(0)
-    keys: dict[str, Array] = {}
+    usual = _usual_values(model, random)
+    return [_batch(model, rows, limit, usual, random) for rows, limit in _BATCHES]
+
+
+def _usual_values(model: SavedModel, random: np.random.Generator) -> dict[str, Array]:
+    """By blob, values like those of training, as far as the vocabularies and the scaling tell.
+
+    Numbers far from them would saturate the model, where faults go unseen and rounding is magnified.
+    """
+    found: dict[str, list[Array]] = {}
     with suppress(DataError):
         for node in graph_for(model, _batch(model, 2, 1, {}, random)).nodes:
             for column, vocabulary in zip(
@@ -41,12 +52,19 @@ def made_up_batches(model: SavedModel) -> list[list[Array]]:
             ):
                 sources = [v for v in ancestors(column) if v.node is None and v.dtype == vocabulary.dtype]
                 if sources and len(vocabulary):
-                    keys[sources[0].name] = random.choice(vocabulary.keys(), 256)
-    return [_batch(model, rows, limit, keys, random) for rows, limit in _BATCHES]
+                    found.setdefault(sources[0].name, []).append(random.choice(vocabulary.keys(), 256))
+    for op in model.net.op:
+        if op.type == "Standardize" and all(name in model.parameters for name in op.input[:2]):
+            means, scales = (model.parameters[name] for name in op.input[:2])
+            for blob, mean, scale, log in zip(op.input[2:], means, scales, arguments_of(op)["log"]):
+                x = mean + random.uniform(-1.5, 1.5, 256) / (scale or 1)
+                x = np.sign(x) * np.expm1(np.minimum(np.abs(x), _LARGEST_LOG)) if log else x
+                found.setdefault(blob, []).append(x)
+    return {blob: np.concatenate(parts) for blob, parts in found.items()}
 
 
 def _batch(
-    model: SavedModel, rows: int, limit: int, keys: Mapping[str, Array], random: np.random.Generator
+    model: SavedModel, rows: int, limit: int, usual: Mapping[str, Array], random: np.random.Generator
 ) -> list[Array]:
     leaves, gaps = model.input_leaves, gaps_of(model)
     are_lengths = {leaf.lengths for leaf in leaves}
@@ -57,8 +75,9 @@ def _batch(
             values = random.integers(0, 5, shape) if limit > 1 else np.ones(shape)
         else:
             values = _values(leaf, shape, limit, random)
-            if leaf.blob in keys:
-                values = np.where(random.random(shape) < 0.7, random.choice(keys[leaf.blob], shape), values)
+            if leaf.blob in usual:
+                unseen = (random.random(shape) < 0.3) & (leaf.dtype.base.kind != "f")
+                values = np.where(unseen, values, random.choice(usual[leaf.blob], shape))
             if leaf.blob in gaps:
                 missing = np.isin(values, gaps[leaf.blob].values) | (random.random(shape) < 0.1)
                 values[missing] = gaps[leaf.blob].marker

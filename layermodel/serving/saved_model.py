@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 FORMAT = FolderFormat("model", version=1)
 NET_FILE = "net.pb"
 FILES = (MANIFEST, NET_FILE, TENSORS)
+_DEFAULT = "#default"  # ends the name of the tensor that an optional input takes
 # These call functions of the process that made them, so no file can hold them.
 _UNSTORABLE = {"Python"}
 _COMPARING = {"NumberBuckets", "VocabularyLookup"}  # a vocabulary of numbers may hold NaN, for "missing"
@@ -41,6 +42,7 @@ class SavedModel:
     """A predict net with its parameters and records.
 
     `features` says how raw columns become the inputs. `metadata` is any JSON, and is only carried along.
+    `defaults` are the values, by blob, of inputs that callers may leave out.
     """
 
     net: Message
@@ -49,6 +51,7 @@ class SavedModel:
     outputs: Field
     features: DataSpec | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict)
+    defaults: Mapping[str, Array] = field(default_factory=dict)
 
     @classmethod
     def from_net(
@@ -104,11 +107,16 @@ class SavedModel:
             contents = stored.contents
             model = cls(
                 net,
-                stored.tensors,
+                {name: array for name, array in stored.tensors.items() if not name.endswith(_DEFAULT)},
                 schema.from_dict(contents.get("inputs")),
                 schema.from_dict(contents.get("outputs")),
                 _features(contents.get("features")),
                 dict(contents.get("metadata", {})),
+                {
+                    n.removesuffix(_DEFAULT): array
+                    for n, array in stored.tensors.items()
+                    if n.endswith(_DEFAULT)
+                },
             )
             fields = {leaf.blob for leaf in model.input_leaves}
             results = {leaf.blob for leaf in model.output_leaves}
@@ -151,7 +159,8 @@ class SavedModel:
             reopened = SavedModel.load(draft, verify=False)
             checking.require_same(probes, checking.interpreter(reopened), "saved model")
 
-        FORMAT.write(folder, contents, model.parameters, files, check)
+        tensors = {**model.parameters, **{blob + _DEFAULT: array for blob, array in self.defaults.items()}}
+        FORMAT.write(folder, contents, tensors, files, check)
 
     def require_finite(self) -> None:
         """Refuse NaN and infinite parameters, other than lone constants and values that are only compared."""
@@ -171,7 +180,7 @@ class SavedModel:
     @cached_property
     def input_leaves(self) -> list[Leaf]:
         """One per array that the net takes."""
-        leaves = leaves_of(self.inputs)
+        leaves = [replace(leaf, default=self.defaults.get(leaf.blob)) for leaf in leaves_of(self.inputs)]
         if self.features is None:
             return leaves
         if [leaf.path for leaf in leaves] != [leaf.field for leaf in self.features.inputs]:
@@ -185,7 +194,14 @@ class SavedModel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """For passing a model to another process. The message classes have no module to be found in."""
-        rest = dict(self.parameters), self.inputs, self.outputs, self.features, self.metadata
+        rest = (
+            dict(self.parameters),
+            self.inputs,
+            self.outputs,
+            self.features,
+            self.metadata,
+            dict(self.defaults),
+        )
         return _from_parts, (self.net.SerializeToString(), *rest)
 
 

@@ -134,6 +134,13 @@ def test_edge_values_give_the_same_bits(build, values, tmp_path):
     np.testing.assert_array_equal(run(tmp_path / "model.onnx", {"x": values})[0], expected, strict=True)
 
 
+def test_small_probabilities_keep_their_digits(tmp_path):
+    export(net_of(lambda net, x: net.Sigmoid(x), x=np.float32), tmp_path / "model.onnx")
+    x = np.float32([-np.inf, -200, -40, -20, -10, 0, 30, np.inf])
+    expected = np.exp(-np.logaddexp(0, -x.astype(np.float64)))
+    np.testing.assert_allclose(run(tmp_path / "model.onnx", {"x": x})[0], expected, rtol=1e-6, atol=1e-37)
+
+
 def test_a_wrong_export_is_caught_and_replaces_nothing(tmp_path, monkeypatch):
     net = trained()[1]
     (tmp_path / "model.onnx").write_text("earlier")

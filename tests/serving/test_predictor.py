@@ -4,12 +4,14 @@ import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from layermodel import Predictor, core, instantiator, schema, workspace
 from layermodel.errors import ArgumentError, DataError, FormatError, ModelError
+from layermodel.serving import SavedModel
 from layermodel.serving.leaves import in_batches
 from tests.serving.models import IDS, arrays_of, eval_scores, hand_built, raw_rows, trained
 
@@ -124,6 +126,17 @@ def test_a_net_without_records_names_its_inputs():
     with pytest.raises(ModelError, match="no inputs"):
         Predictor.from_net(net)
     assert Predictor.from_net(net, inputs=["x"]).run({"x": np.float32([2])})[0].tolist() == [3]
+
+
+def test_inputs_with_a_default_may_be_left_out(tmp_path):
+    net = core.Net("optional")
+    net.Mul(["x:0", "factor"], "y:0")
+    replace(SavedModel.from_net(net), defaults={"factor": np.float32([2])}).save(tmp_path / "model")
+    predictor, x = pickle.loads(pickle.dumps(Predictor.load(tmp_path / "model"))), np.float32([3])
+    assert predictor.run([x])["y"] == predictor.run({"x": x, "label": x})["y:0"] == 6
+    assert predictor.run({"x": x, "factor": x})[0] == 9
+    with pytest.raises(DataError, match="Did you mean 'facter'"):
+        predictor.run({"x": x, "facter": x})
 
 
 def test_parameters_must_exist():

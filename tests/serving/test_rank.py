@@ -34,6 +34,7 @@ def test_rank_matches_run_on_the_expanded_rows(executor):
         shared, own = sides(arrays_of([user]), USER)[0], sides(expanded, USER)[1]
         check(predictor.rank(context, candidates, 5), scores, 5)
         check(predictor.rank(shared, own), scores, None)
+        check(predictor.rank(context, own), scores, None)
         check(predictor.rank(list(shared.values()), list(own.values()), 3), scores, 3)
 
 

@@ -16,6 +16,7 @@ from layermodel.data import open_source, prepare
 from layermodel.interop.onnx import export
 from layermodel.runtime.program import Program
 from layermodel.serving import quantize
+from layermodel.serving.samples import made_up_batches
 from tests.serving.models import ITEM_SIDE, SHOP_FEATURES, USER_SIDE, onnx_feed, shop_rows
 
 OPTIONS = {"default": {"members": 2}, "sasrec": {"length": 4}, "two_tower": {"item": list(ITEM_SIDE)}}
@@ -125,6 +126,13 @@ def test_tables_are_quantised_and_vocabularies_are_not(trainers, name):
     assert result.tables and not any(table.startswith("features/") for table in result.tables)
     scores = Predictor.from_model(result.model).predict(BATCHES[-1])["score"]
     np.testing.assert_allclose(scores, eval_scores(trainers[name], BATCHES[-1]), atol=0.01)
+
+
+def test_made_up_rows_resemble_those_of_training(trainers):
+    predictor = trainers["fm"].predictor()
+    batch = dict(zip(predictor.input_names, made_up_batches(predictor.model)[0]))
+    assert {"Köln", "Lima", "東京", ""} < set(batch["city"]) and 0 in batch["history:lengths"]
+    assert np.isnan(batch["age"]).any() and 16 < np.nanmin(batch["age"]) < np.nanmax(batch["age"]) < 25
 
 
 def test_a_long_table_scores_as_its_rows(trainers):

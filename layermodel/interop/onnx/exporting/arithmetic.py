@@ -13,7 +13,7 @@ from layermodel.ops.primitives.elementwise import CAST
 
 Formula = Callable[..., Tensor]  # takes the builder, the operands' type and the operands
 
-_SAME_NAME = "Add Sub Mul Pow Neg Abs Floor Sqrt Exp Log Tanh Sigmoid Sin Cos Less Equal Sign"
+_SAME_NAME = "Add Sub Mul Pow Neg Abs Floor Sqrt Exp Log Tanh Sin Cos Less Equal Sign"
 _RENAMED = {"LessEqual": "LessOrEqual", "Maximum": "Max", "Minimum": "Min"}
 _REDUCTIONS = {"sum": "ReduceSum", "prod": "ReduceProd", "max": "ReduceMax", "min": "ReduceMin"}
 
@@ -82,6 +82,11 @@ def _log1p(b: Builder, dtype: DType, x: Tensor) -> Tensor:
     scaled = b("Mul", b("Log", total), b("Div", x, b("Sub", total, one)))
     is_own_result = b("Or", b("Equal", total, one), b("Equal", x, b.constant(np.inf, dtype)))
     return b("Where", is_own_result, x, scaled)
+
+
+def _sigmoid(b: Builder, dtype: DType, x: Tensor) -> Tensor:
+    """onnxruntime's own Sigmoid errs by up to 1e-7 whatever the result, which ruins small probabilities."""
+    return b("Reciprocal", b("Add", b("Exp", b("Neg", x)), b.constant(1, dtype)))
 
 
 def _softplus(b: Builder, dtype: DType, x: Tensor) -> Tensor:
@@ -154,6 +159,7 @@ _FORMULAS: dict[str, Formula] = {
     "Log1p": _log1p,
     "Mod": _remainder,
     "Relu": _relu,
+    "Sigmoid": _sigmoid,
     "Softplus": _softplus,
 }
 RULES: dict[str, Callable[..., Any]] = {

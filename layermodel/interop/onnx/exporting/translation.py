@@ -17,6 +17,11 @@ REFUSALS = {
     "AssignRows": "it changes state",
     "CallPython": "it calls Python",
     "CallPythonGradient": "it calls Python",
+    "Fingerprint": "onnxruntime has no FarmHash",
+    "Format": "ONNX cannot format numbers as text in the same way",
+    "If": "branches are not exported",
+    "Join": "joined text is not exported",
+    "Loop": "loops are not exported",
     "Random": "it draws random numbers",
 }
 IR_VERSION = 9
