@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from layermodel.compiler.schedule import Job, estimate
 from layermodel.compiler.views import Buffer
 
-_TASK_CYCLES = 100_000  # long enough to hide the cost of claiming a task, short enough to share out evenly
+_TASK_CYCLES = 200_000  # long enough to hide the cost of claiming a task, short enough to share out evenly
 _BLOCK_BYTES = 128 << 10  # of one job's private buffers, unless a matrix product wants more rows
 
 

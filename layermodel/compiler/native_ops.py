@@ -117,7 +117,7 @@ class RandomFraction(Elementwise):
 
     @staticmethod
     def compute(xp: Namespace, key: Array, positions: Array) -> Array:
-        return random.fractions(int(key), 0, positions.size).reshape(positions.shape)
+        return random.fractions_at(int(key), positions)
 
 
 class Check(Primitive):

@@ -20,7 +20,7 @@ _COMBINE: dict[str, Callable[[Num, Num], Num]] = {
     "max": vector_math.maximum,
     "min": vector_math.minimum,
 }
-_LINES_IN_FLIGHT = 64
+_LINES_IN_FLIGHT = 128
 _ACCUMULATORS = 8
 
 Bounds = tuple[Num | int, Num | int]
