@@ -77,11 +77,16 @@ class Inputs:
             parts.insert(0, self.model.Clip(self.encoded.numbers, 1, min=-_CLIP, max=_CLIP))
         return join(self.model, *parts) if parts else None
 
-    def embed(self, dim: int, std: float = 0.05, numbers: bool = True, name: str = "embedding") -> Embedded:
-        """A vector per feature. A number's is a piecewise-linear function of it, plus a row for its value."""
+    def embed(
+        self, dim: int, std: float = 0.05, numbers: bool = True, speed: float = 1, name: str = "embedding"
+    ) -> Embedded:
+        """A vector per feature. A number's is a piecewise-linear function of it, plus a row for its value.
+
+        The table starts with the deviation `std`, and learns at `speed` times the recipe's rate.
+        """
         model, features = self.model, self.features
         ids = self._ids if numbers else self._ids - Struct(("numbers", Scalar()))
-        found = self._look_up(ids, dim, std, name) if len(ids) else Struct()
+        found = self._look_up(ids, dim, std, speed, name) if len(ids) else Struct()
         parts, names = [], []
         if "ids" in found:
             parts.append(found.ids)
@@ -104,7 +109,7 @@ class Inputs:
     def linear(self, width: int, name: str = "wide") -> Scalar:
         """`width` sums of one weight per id and one piecewise-linear function per number. All start at 0."""
         model, zeros = self.model, ("ConstantFill", {"value": 0.0})
-        found = self._look_up(self._ids, width, 0, name) if len(self._ids) else Struct()
+        found = self._look_up(self._ids, width, 0, 1, name) if len(self._ids) else Struct()
         terms = [
             model.ReduceSum(found[key], 1, axes=[1], keepdims=0) for key in ("ids", "numbers") if key in found
         ]
@@ -122,8 +127,8 @@ class Inputs:
         )
         return blob
 
-    def _look_up(self, ids: Struct, dim: int, std: float, name: str) -> Any:
-        optimizer = self.recipe.table_optimizer()
+    def _look_up(self, ids: Struct, dim: int, std: float, speed: float, name: str) -> Any:
+        optimizer = self.recipe.table_optimizer(speed)
         exact_values = [self.features.row_range(number) for number in self.features.number_names]
         return self.model.EmbeddingLookup(
             ids, self.features.rows, dim, std, exact_values, self._decay, weight_optim=optimizer, name=name

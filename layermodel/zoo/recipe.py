@@ -36,8 +36,8 @@ class Recipe:
         rate = self.learning_rate
         return AdamOptimizer(rate, weight_decay=self.weight_decay, **self._policy(rate))
 
-    def table_optimizer(self) -> AdagradOptimizer:
-        rate = self.embedding_rate
+    def table_optimizer(self, speed: float = 1) -> AdagradOptimizer:
+        rate = self.embedding_rate * speed
         return AdagradOptimizer(rate, epsilon=0, rowWise=True, initial_accumulator=0.01, **self._policy(rate))
 
     def _policy(self, rate: float) -> dict[str, Any]:

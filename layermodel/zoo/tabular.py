@@ -27,7 +27,8 @@ def default(
     numbers = len(features.number_names) <= _MOST_EMBEDDED_NUMBERS
     views: list[Scalar | None] = [None] * members
     if numbers or features.id_names or features.list_names:
-        embedded = inputs.embed(dim * members, std=0.2, numbers=numbers)
+        # At the plain rate, training stops early on the main effects before products of ids have grown.
+        embedded = inputs.embed(dim * members, std=0.2, numbers=numbers, speed=4)
         for i, fields in enumerate(model.Split(embedded.fields, num_splits=members, axis=2)):
             fields = model.Dropout(fields, ratio=embedding_dropout)
             # Unscaled, the pairs of many fields would drown the other terms.

@@ -1,0 +1,104 @@
+"""What a `Trainer` does differently when it is one of several processes."""
+
+import zlib
+from collections.abc import Callable, Collection, Mapping, MutableMapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from layermodel.core import Net
+from layermodel.core.tracing import input_names
+from layermodel.errors import ModelError
+from layermodel.graph import Array
+from layermodel.model import LayerModelHelper
+from layermodel.ops.primitives.collectives import Placement
+from layermodel.training.bound_net import BoundNet
+from layermodel.training.checkpoint import Checkpoint
+from layermodel.training.distributed.checkpoint import SharedCheckpoint
+from layermodel.training.distributed.cluster import Cluster
+from layermodel.training.distributed.gathering import whole_tables
+from layermodel.training.distributed.loop import SharedLoop
+from layermodel.training.distributed.program import SharedProgram
+from layermodel.training.distributed.tables import initialise
+from layermodel.training.job import Job
+from layermodel.training.loop import Loop
+from layermodel.training.progress import Progress
+from layermodel.training.rows import Rows
+from layermodel.training.warm_start import RowPairs, WarmStart, warm_start
+
+
+class SharedJob(Job):
+    """Every process holds all dense parameters, and of each table in `placements` only its own rows."""
+
+    def __init__(self, device: str) -> None:
+        self._cluster = Cluster(device)
+
+    def initial(self, model: LayerModelHelper, init_net: Net, nets: Sequence[Net]) -> dict[str, Array]:
+        operators = [(op.type, *op.input, *op.output) for net in (init_net, *nets) for op in net.Proto().op]
+        seed = init_net.Proto().device_option.random_seed
+        self._cluster.require_same("layers or another seed", [zlib.crc32(repr(operators).encode()), seed])
+        state, self.placements = initialise(model, init_net, nets, self._cluster.rank, self._cluster.size)
+        return state
+
+    def bind(
+        self,
+        net: Net,
+        keep: Sequence[str],
+        rows: Rows,
+        state: MutableMapping[str, Array],
+        fixed: Collection[str],
+        precision: str,
+    ) -> BoundNet:
+        self._cluster.require_same("rows", rows.fingerprint())
+        self._cluster.require_same("parameters", _digest(state, self.placements))
+        program = partial(SharedProgram, cluster=self._cluster, placements=self.placements)
+        return BoundNet(
+            net, keep, rows.fields, state, set(fixed) - self.placements.keys(), precision, program
+        )
+
+    def checkpoint(self, course: dict[str, Any], progress: Progress, state: dict[str, Array]) -> Checkpoint:
+        self._cluster.require_same("settings", [course, progress.epochs])
+        return SharedCheckpoint(course, progress, state, cluster=self._cluster, placements=self.placements)
+
+    def loop(self, **settings: Any) -> Loop:
+        return SharedLoop(**settings, cluster=self._cluster)
+
+    def warm_start(
+        self,
+        state: MutableMapping[str, Array],
+        learned: Collection[str],
+        old: Mapping[str, Array],
+        rows: Mapping[str, RowPairs],
+    ) -> WarmStart:
+        rank, tables = self._cluster.rank, {}
+        for name, placement in self.placements.items():
+            if name in learned and name in old and name not in rows:
+                if len(old[name]) != placement.rows:
+                    raise ModelError(
+                        f"Table {name!r} has {placement.rows} rows, but had {len(old[name])} in the earlier "
+                        "model. Keep its size, or train from scratch."
+                    )
+                tables[name] = (np.arange(placement.rows),) * 2
+        shards = {name: _Shard(state[name], place, rank) for name, place in self.placements.items()}
+        whole = {**state, **shards}
+        result = warm_start(whole, learned, old, {**rows, **tables})
+        state.update({name: array for name, array in whole.items() if name not in shards})
+        result.rows = {name: counts for name, counts in result.rows.items() if name in rows}
+        return result
+
+    def whole(self, state: Mapping[str, Array], net: Net) -> Mapping[str, Array]:
+        shards = {name: state[name] for name in input_names(net.Proto()) if name in self.placements}
+        return {**state, **whole_tables(shards, self.placements, self._cluster)}
+
+    def once(self, work: Callable[[], None]) -> None:
+        self._cluster.on_first(work)
+
+
+def _digest(state: Mapping[str, Array], placements: Mapping[str, Placement]) -> int:
+    """Copies that start out different would stay so, unnoticed."""
+    digest = zlib.crc32(repr(sorted(placements.items())).encode())
+    for name, array in state.items():
+        if name not in placements and not array.dtype.hasobject:
+            digest = zlib.crc32(np.ascontiguousarray(array), digest)
+    return digest

@@ -1,0 +1,110 @@
+"""`SharedProgram`: a `Program` that all processes run together."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from layermodel import schema
+from layermodel.compiler.collectives import distribute
+from layermodel.core import Net
+from layermodel.graph import Array, Graph
+from layermodel.ops.primitives.collectives import Placement
+from layermodel.runtime.array import accepts
+from layermodel.runtime.program import Program, Results
+from layermodel.training.distributed.cluster import Cluster
+from layermodel.training.distributed.step import SharedStep
+
+
+class SharedProgram(Program):
+    """Takes whole batches and this process's shards, and gives whole results.
+
+    Only this process's share of a batch is read. The net is traced for the whole batch, so that every process
+    arrives at the same collectives.
+    """
+
+    def __init__(
+        self, net: Net, *args: Any, cluster: Cluster, placements: Mapping[str, Placement], **kwargs: Any
+    ) -> None:
+        super().__init__(net, *args, **kwargs)
+        self._cluster, self._placements = cluster, placements
+        slots = {name: slot for slot, name in enumerate(self.inputs)}
+        self._cuts = [
+            (slots[name], slots.get(lengths))
+            for name, lengths in dict(_lengths_of(net.input_record(), "")).items()
+            if name in slots
+        ]
+        self._lengths = {lengths for _, lengths in self._cuts}
+        self.step: SharedStep | None = None
+
+    def run(self, arrays: tuple[Array, ...]) -> Results:
+        if self.step is None or ((self._replaced or self._baked) and not self._still_fits(arrays)):
+            self.step = self._compile(arrays)
+        results = self.step([*self._share(arrays), self._random_step])
+        if self._replaced:  # these come back as inputs, so they must not lie in buffers that a run writes
+            return {**results, **{name: results[name].copy() for name in self._replaced}}
+        return results
+
+    def _share(self, arrays: tuple[Array, ...]) -> list[Array]:
+        """Rows are shared evenly, and a list's items go with their row."""
+        own, rank, processes = list(arrays), self._cluster.rank, self._cluster.size
+        items: dict[int | None, tuple[int, int]] = {}
+        for slot, lengths in self._cuts:
+            whole = arrays[slot]
+            rows = len(whole)
+            start, stop = items.get(lengths) or (rows * rank // processes, rows * (rank + 1) // processes)
+            own[slot] = whole[start:stop]
+            if slot in self._lengths:
+                first = int(whole[:start].sum()) if start else 0
+                items[slot] = first, first + int(own[slot].sum())
+        return own
+
+    def _whole(self, arrays: Sequence[Array]) -> tuple[Array, ...]:
+        return tuple(
+            stand_in(array.dtype, (self._placements[name].rows, *array.shape[1:]))
+            if name in self._placements
+            else np.asarray(array)
+            for name, array in zip(self.inputs, arrays)
+        )
+
+    def _still_fits(self, arrays: tuple[Array, ...]) -> bool:
+        """Only what is equal on all processes decides, so all trace again at the same step."""
+        same = all(np.array_equal(arrays[slot], array) for slot, array in self._baked.items())
+        return same and accepts(self._graph, [*self._whole(arrays), self._random_step], {})
+
+    def _compile(self, arrays: tuple[Array, ...]) -> SharedStep:
+        self._graph, self._baked = self._trace(self._whole(arrays))
+        self._replaced = [
+            name for name in self.inputs if name in self._graph.outputs and name in self.written
+        ]
+        for node in self._graph.nodes:
+            if node.origin.device != "cpu":
+                node.origin = replace(node.origin, device=self._cluster.gpu)
+        cluster = self._cluster
+        own = distribute(self._graph, self._fields, self._placements, cluster.rank, cluster.size)
+        return SharedStep(own, {*self._fields, *self._placements}, cluster, self._build)
+
+
+class Outline(Program):
+    """A net's graph for planning, before there are any rows or tables."""
+
+    def graph(self, types: Mapping[str, Array]) -> Graph:
+        """`types` has an array, or a stand-in, for each input that is no field."""
+        fields = {name: np.ones((3, *dtype.shape), dtype.base) for name, dtype in self._declared.items()}
+        return self._trace(tuple((fields if name in fields else types)[name] for name in self.inputs))[0]
+
+
+def stand_in(dtype: Any, shape: Sequence[int]) -> Array:
+    """An array of zeros that takes no memory."""
+    return np.broadcast_to(np.zeros((), dtype), shape)
+
+
+def _lengths_of(field: Any, lengths: str) -> Iterator[tuple[str, str]]:
+    """Each leaf's blob, and that of the lengths that count its rows, if it lies in a list."""
+    if isinstance(field, schema.Scalar):
+        yield str(field()), lengths
+        return
+    for _, child in field.get_children():
+        counted = isinstance(field, schema.List) and child is not field.lengths
+        yield from _lengths_of(child, str(field.lengths()) if counted else lengths)
