@@ -48,30 +48,42 @@ FOR_BOTH = {
     "momentum": Setup(_sgd(momentum=0.9), rules.momentum, "e", _torch_nesterov),
     "adagrad": Setup(_adagrad(), rules.adagrad, "e", partial(_torch_adagrad, fused=True), _torch_adagrad),
     "adam": Setup(_adam(), rules.adam, "ee", partial(_torch_adam, fused=True), _torch_sparse_adam),
-    "adamw": Setup(_adam(weight_decay=0.05), rules.adamw, "ee", partial(_torch_adamw, weight_decay=0.05, fused=True)),
+    "adamw": Setup(
+        _adam(weight_decay=0.05), rules.adamw, "ee", partial(_torch_adamw, weight_decay=0.05, fused=True)
+    ),
     "radam": Setup(_adam(enableRAdam=True), rules.radam, "ee"),
     "adadelta": Setup(optimizers.AdadeltaOptimizer(RATE), rules.adadelta, "ee"),
     "rms_prop": Setup(optimizers.RmsPropOptimizer(RATE, 0.9, 0.5, EPSILON**2), rules.rms_prop, "ee"),
     "ftrl": Setup(optimizers.FtrlOptimizer(RATE, lambda1=1e-3), rules.ftrl, "ee"),
     "storm": Setup(optimizers.StormOptimizer(RATE), rules.Storm, "e"),
     "wngrad": Setup(optimizers.WngradOptimizer(), rules.Wngrad),
-}  # fmt: skip
+}
 DENSE = FOR_BOTH | {
     "lars": Setup(_sgd(lars=0.5), rules.lars),
-    "decay_adagrad": Setup(optimizers.DecayAdagradOptimizer(RATE, 0.9, epsilon=EPSILON), rules.decay_adagrad, "ee"),
+    "decay_adagrad": Setup(
+        optimizers.DecayAdagradOptimizer(RATE, 0.9, epsilon=EPSILON), rules.decay_adagrad, "ee"
+    ),
     "group_ftrl": Setup(optimizers.GFtrlOptimizer(RATE, lambda1=1e-3), rules.group_ftrl, "ee"),
     "yellowfin": Setup(optimizers.YellowFinOptimizer(RATE), rules.YellowFin, "ee"),
-    "multi_precision_sgd": Setup(optimizers.MultiPrecisionSgdOptimizer(RATE, 0.9), rules.momentum, "e", _torch_nesterov),
-    "fp16_sgd": Setup(optimizers.FP16SgdOptimizer(RATE, 0.9), dense=partial(_torch_nesterov, weight_decay=1e-4)),
-}  # fmt: skip
+    "multi_precision_sgd": Setup(
+        optimizers.MultiPrecisionSgdOptimizer(RATE, 0.9), rules.momentum, "e", _torch_nesterov
+    ),
+    "fp16_sgd": Setup(
+        optimizers.FP16SgdOptimizer(RATE, 0.9), dense=partial(_torch_nesterov, weight_decay=1e-4)
+    ),
+}
 SPARSE = FOR_BOTH | {
     "row_wise_adagrad": Setup(_row_wise, rules.row_wise_adagrad, "r"),
     "row_wise_adam": Setup(_adam(rowWise=True), rules.row_wise_adam, "er"),
     "smart_decay_adam": Setup(_adam(use_smart_decay=True), rules.smart_decay_adam, "eer"),
     "max_norm": Setup(_row_wise, rules.with_max_norm, "r", regularizer=regularizers.MaxNorm()),
-    "norm_clipping": Setup(_row_wise, rules.with_norm_clipping, "r", modifier=modifiers.GradientClipping("by_norm")),
-    "value_clipping": Setup(_row_wise, rules.with_value_clipping, "r", modifier=modifiers.GradientClipping("by_value")),
-}  # fmt: skip
+    "norm_clipping": Setup(
+        _row_wise, rules.with_norm_clipping, "r", modifier=modifiers.GradientClipping("by_norm")
+    ),
+    "value_clipping": Setup(
+        _row_wise, rules.with_value_clipping, "r", modifier=modifiers.GradientClipping("by_value")
+    ),
+}
 
 
 def cases():

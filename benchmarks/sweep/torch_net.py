@@ -15,7 +15,8 @@ from benchmarks.sweep.torch_sparse import Distinct, torch_bags
 from benchmarks.sweep.torch_zoo import ARCHITECTURES
 
 PLACES = 20
-TABLE_RATES = {"embedding/w": 0.05, "wide/w": 0.2}
+TABLES = ("embedding/w", "wide/w")
+DENSE_RATE, WEIGHT_DECAY, TABLE_RATE = 0.005, 0.2, 0.1
 
 
 class Layout(NamedTuple):
@@ -60,7 +61,7 @@ class Net:
     def weight(self, name, *shape):
         if name not in self.weights:
             start = torch.randn(shape) * 0.05 if self._given is None else torch.tensor(self._given[name])
-            self.weights[name] = start.requires_grad_(name not in TABLE_RATES)
+            self.weights[name] = start.requires_grad_(name not in TABLES)
         return self.weights[name]
 
     def linear(self, name, x, size, suffix=""):
@@ -68,11 +69,14 @@ class Net:
             x, self.weight(f"{name}/w{suffix}", size, x.shape[-1]), self.weight(f"{name}/b{suffix}", size)
         )
 
+    def dropped(self, x, ratio):
+        if not (self._training and ratio):
+            return x
+        return x * torch.rand_like(x).ge_(ratio).div_(1 - ratio)
+
     def mlp(self, name, x, hidden, outputs=None, dropout=0.15):
         for i, size in enumerate(hidden):
-            x = self.linear(name, x, size, f"_{i}").relu_()
-            if self._training and dropout:  # `functional.dropout` draws its mask more slowly
-                x = x * torch.rand_like(x).ge_(dropout).div_(1 - dropout)
+            x = self.dropped(self.linear(name, x, size, f"_{i}").relu_(), dropout)
         return x if outputs is None else self.linear(name, x, outputs, f"_{len(hidden)}")
 
     @staticmethod
@@ -155,7 +159,7 @@ class Net:
         loss.backward()
         if self._optimizer is None:
             dense = [weight for weight in self.weights.values() if weight.requires_grad]
-            self._optimizer = torch.optim.AdamW(dense, 0.005, weight_decay=0.05, fused=True)
+            self._optimizer = torch.optim.AdamW(dense, DENSE_RATE, weight_decay=WEIGHT_DECAY, fused=True)
         self._optimizer.step()
         self._optimizer.zero_grad()
         self._update_tables()
@@ -205,4 +209,4 @@ class Net:
             grad.addcmul_(rows, (self.layout.decay.take(ids) * distinct.counts)[:, None])
             squares = self._squares[name].take(ids).add_(grad.square().mean(1))
             self._squares[name].index_copy_(0, ids, squares)
-            table.index_copy_(0, ids, rows.addcmul_(grad, squares.rsqrt()[:, None], value=-TABLE_RATES[name]))
+            table.index_copy_(0, ids, rows.addcmul_(grad, squares.rsqrt()[:, None], value=-TABLE_RATE))

@@ -14,17 +14,22 @@ def _pair_products(fields):
     return 0.5 * (fields.sum(1).square().sum(1, True) - fields.square().flatten(1).sum(1, True))
 
 
-def wide_deep(net, dim, hidden, members=1, dropout=0.15):
-    parts = net.embed(dim * members).chunk(members, 2)
-    deep = [
+def default(net, dim, hidden, members, dropout=0.15):
+    fields = net.dropped(net.embed(dim * members), 0.1)
+    logits = [
         net.mlp(f"member_{i}", torch.cat([x.flatten(1), net.dense], 1), hidden, 1, dropout)
-        for i, x in enumerate(parts)
+        for i, x in enumerate(fields.chunk(members, 2))
     ]
-    return net.wide(members) + torch.cat(deep, 1)
+    pairs = (fields.sum(1).square() - fields.square().sum(1)).unflatten(1, (members, dim)).sum(2)
+    return net.wide(members) + torch.cat(logits, 1) + pairs * (0.5 * int(fields.shape[1]) ** -0.5)
 
 
 def listwise(net, dim, hidden):
-    return wide_deep(net, dim, hidden, 2, 0.3)
+    return default(net, dim, hidden, 2, 0.3)
+
+
+def wide_deep(net, dim, hidden):
+    return net.wide(1) + net.mlp("mlp", _flat(net, dim), hidden, 1)
 
 
 def fm(net, dim):
@@ -125,7 +130,7 @@ def sasrec(net, dim, hidden):
     return _beside_interest(net, fields, state, fields[:, net.layout.item_column], hidden)
 
 
-ARCHITECTURES = {"default": wide_deep} | {
+ARCHITECTURES = {
     f.__name__: f
-    for f in (wide_deep, fm, deepfm, dlrm, dcn, final_mlp, din, sasrec, mmoe, two_tower, listwise)
+    for f in (default, wide_deep, fm, deepfm, dlrm, dcn, final_mlp, din, sasrec, mmoe, two_tower, listwise)
 }
