@@ -8,8 +8,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from google.protobuf.message import DecodeError
-
 from layermodel import schema, workspace
 from layermodel.core import Net, NetDef
 from layermodel.core.fields import Field
@@ -22,6 +20,7 @@ from layermodel.runtime.program import as_blob
 from layermodel.serving import checking
 from layermodel.serving.folding import fold
 from layermodel.serving.leaves import Batch, Leaf, flat_record, leaves_of
+from layermodel.serving.parsing import parsed
 from layermodel.serving.pruning import anonymised, pruned
 from layermodel.serving.storage import MANIFEST, TENSORS, FolderFormat, PathLike, require_finite
 
@@ -98,10 +97,7 @@ class SavedModel:
     def load(cls, folder: PathLike, verify: bool = True) -> SavedModel:
         """Open a saved model. `verify=False` skips reading the tensors to check them against their sum."""
         stored = FORMAT.read(folder, verify)
-        try:
-            net = NetDef.FromString(stored.read_file(NET_FILE))
-        except DecodeError:
-            raise FormatError(f"{stored.path / NET_FILE} is no NetDef.") from None
+        net = parsed(NetDef, stored.read_file(NET_FILE), stored.path / NET_FILE)
         require_known_operators(net, stored.path / NET_FILE)
         try:
             contents = stored.contents
@@ -216,10 +212,7 @@ def check_destination(folder: PathLike) -> None:
 
 def as_net_def(net: Net | Message | bytes) -> Message:
     if isinstance(net, bytes):
-        try:
-            return NetDef.FromString(net)
-        except DecodeError:
-            raise FormatError("The bytes are no NetDef: they are cut short, or something else.") from None
+        return parsed(NetDef, net, "What was passed as a net")
     if not isinstance(net, Net | NetDef):
         raise ArgumentError(
             f"Expected a core.Net, a NetDef or its bytes, not {net!r:.80}. To open a folder, use "

@@ -110,6 +110,15 @@ def test_a_truncated_file_is_refused_by_name(name, tmp_path):
             interop.load(path)
 
 
+@pytest.mark.parametrize("name", ["init_net.pb", "predict_net.pb", "model.minidb"])
+def test_a_damaged_name_is_refused(name, tmp_path):
+    shutil.copytree(FIXTURES / "dlrm", tmp_path / "m")
+    path = tmp_path / "m" / name
+    path.write_bytes(path.read_bytes().replace(b"ids0:values", b"ids0:valu\xffs"))
+    with pytest.raises(FormatError, match=f"{name} is no .* altered"):
+        interop.load(path)
+
+
 def test_chunks_are_joined_in_any_order_and_must_be_complete(tmp_path):
     entries = []
     for key, blob in minidb._entries(FIXTURES / "dlrm/model.minidb"):

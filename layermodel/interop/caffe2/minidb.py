@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from google.protobuf.message import DecodeError
 
 from layermodel import workspace
 from layermodel.core import BlobProto, MetaNetDef, Net
@@ -14,6 +13,7 @@ from layermodel.core.wire import Message, tensor_elements
 from layermodel.errors import FormatError, LayerModelError, ModelError
 from layermodel.graph import Array
 from layermodel.serving import SavedModel
+from layermodel.serving.parsing import parsed
 from layermodel.serving.saved_model import require_known_operators
 from layermodel.serving.storage import PathLike
 
@@ -56,7 +56,11 @@ def load_from_db(filename: PathLike, db_type: str = "minidb") -> Message:
     for key, blob in _entries(Path(filename)):
         if key.startswith(_META_KEY):
             # Caffe2 stores it as a blob's content, or as a tensor of one string.
-            return _parsed(MetaNetDef, blob.content or b"".join(blob.tensor.string_data), filename)
+            return parsed(
+                MetaNetDef,
+                blob.content or b"".join(blob.tensor.string_data),
+                f"The first entry of {filename}",
+            )
     raise FormatError(f"{filename} holds no nets. It is truncated, or a checkpoint rather than a model.")
 
 
@@ -84,14 +88,7 @@ def _entries(path: Path) -> Iterator[tuple[bytes, Message]]:
                 raise FormatError(
                     f"{path} is truncated or no minidb: the entry at byte {start} does not fit."
                 )
-            yield file.read(lengths[0]), _parsed(BlobProto, file.read(lengths[1]), path)
-
-
-def _parsed(kind: Message, data: bytes, path: PathLike) -> Message:
-    try:
-        return kind.FromString(data)
-    except DecodeError:
-        raise FormatError(f"{path} is damaged: an entry is no {kind.DESCRIPTOR.name}.") from None
+            yield file.read(lengths[0]), parsed(BlobProto, file.read(lengths[1]), f"An entry of {path}")
 
 
 def _tensors(path: Path) -> dict[str, Array]:

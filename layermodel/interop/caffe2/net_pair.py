@@ -14,8 +14,9 @@ from layermodel.graph import Array
 from layermodel.serving import Predictor, SavedModel, checking
 from layermodel.serving.init_nets import model_from_nets
 from layermodel.serving.leaves import Batch
+from layermodel.serving.parsing import parsed
 from layermodel.serving.pruning import anonymised
-from layermodel.serving.saved_model import as_net_def, require_known_operators
+from layermodel.serving.saved_model import require_known_operators
 from layermodel.serving.storage import PathLike, replacing_file
 
 INIT, PREDICT = "init_net.pb", "predict_net.pb"
@@ -87,10 +88,7 @@ def save(source: Predictor | SavedModel, folder: PathLike, sample: Batch | None 
 def _read_net(path: Path) -> Message:
     if not path.is_file():
         raise FormatError(f"{path} is missing. A Caffe2 model needs both of its files, side by side.")
-    try:
-        return as_net_def(path.read_bytes())
-    except FormatError:
-        raise FormatError(f"{path} is no NetDef: it is truncated, or another kind of file.") from None
+    return parsed(NetDef, path.read_bytes(), path)
 
 
 def _nets(model: SavedModel) -> tuple[Message, Message]:
