@@ -81,7 +81,7 @@ def rebuild(graph: Graph, rules: RuleSet, finish: Callable[[Value], Value] = lam
 
 def _carry_sizes(old: Value, new: Value) -> None:
     """A size that depends on data gets a new symbol in the copy; later attributes still name the old one."""
-    if not old.type.is_static:
+    if old.shape != new.shape:
         for before, after in zip(old.shape, new.shape):
             sizes.unify(before, after)
 

@@ -19,6 +19,7 @@ _Terms: TypeAlias = "dict[tuple[Symbol, ...], int]"
 
 FORMULAS: dict[str, Callable[[int, int], int]] = {"floordiv": operator.floordiv, "min": min, "max": max}
 _serials = itertools.count()
+last_tie = -1  # changes whenever a symbol is tied, and so tells whether a resolved size is still current
 
 
 class Symbol:
@@ -35,6 +36,10 @@ class Symbol:
         self.serial = next(_serials)
         self.tied_to: Size | None = None
 
+    def tie(self, size: Size | None) -> None:
+        global last_tie
+        self.tied_to, last_tie = size, next(_serials)
+
     def __repr__(self) -> str:
         return self.name
 
@@ -42,10 +47,11 @@ class Symbol:
 class Dim:
     """A size that is not a constant. Arithmetic gives a plain int whenever the symbols cancel."""
 
-    __slots__ = ("terms",)
+    __slots__ = ("current_at", "terms")
 
     def __init__(self, terms: _Terms) -> None:
         self.terms = terms
+        self.current_at = -2  # the `last_tie` at which none of its symbols was tied
 
     def __add__(self, other: Size) -> Size:
         if not isinstance(other, int | Dim | Integral):
@@ -56,6 +62,8 @@ class Dim:
         return _size(terms)
 
     def __mul__(self, other: Size) -> Size:
+        if type(other) is int:
+            return _size({product: factor * other for product, factor in _terms(self).items()})
         if not isinstance(other, int | Dim | Integral):
             return NotImplemented  # a value then takes over, and a float is refused rather than truncated
         terms: _Terms = {}
@@ -86,7 +94,7 @@ class Dim:
 
     def __eq__(self, other: object) -> bool:
         """Whether the two are equal for every batch."""
-        return isinstance(other, int | Dim) and _terms(self) == _terms(other)
+        return self is other or isinstance(other, (int, Dim)) and _terms(self) == _terms(other)
 
     def __hash__(self) -> int:
         size = resolve(self)
@@ -98,7 +106,7 @@ class Dim:
         if value is None:
             raise DataError(f"The size {self} must be known in advance here, but it depends on the data.")
         for symbol in symbols(self):
-            symbol.tied_to = symbol.hint
+            symbol.tie(symbol.hint)
         return value
 
     def __repr__(self) -> str:
@@ -120,8 +128,14 @@ def unknown(name: str, hint: int | None = None) -> Dim:
 
 def resolve(size: Size) -> Size:
     """The size with all that `unify` has learnt filled in."""
-    if not isinstance(size, Dim) or not any(_is_stale(s) for product in size.terms for s in product):
+    if not isinstance(size, Dim) or size.current_at == last_tie:
         return size
+    checked_at = last_tie
+    if not any(_is_stale(symbol) for product in size.terms for symbol in product):
+        size.current_at = checked_at
+        return size
+    if len(size.terms) == 1 and len(product := next(iter(size.terms))) == 1 and size.terms[product] == 1:
+        return _resolve_symbol(product[0])
     total: Size = 0
     for product, factor in size.terms.items():
         total += factor * count(map(_resolve_symbol, product))
@@ -196,7 +210,7 @@ def unify(a: Size, b: Size) -> Size:
         free = symbols(other)
         known_in_time = symbol.hint is not None and hint(other) is not None
         if symbol not in free and (known_in_time or all(s.serial < symbol.serial for s in free)):
-            symbol.tied_to = other
+            symbol.tie(other)
             return other
     int(a)
     return int(b)

@@ -19,16 +19,19 @@ STRING = np.dtype(object)  # arrays of Python strings
 
 
 class Type:
-    __slots__ = ("_shape", "dtype", "is_static")
+    __slots__ = ("_current_at", "_shape", "dtype", "is_static")
 
     def __init__(self, dtype: DTypeLike, shape: Iterable[Size]) -> None:
         self.dtype: DType = np.dtype(dtype)
+        self._current_at = sizes.last_tie
         self._shape = tuple(sizes.resolve(size) if isinstance(size, Dim) else int(size) for size in shape)
         self.is_static = not any(isinstance(size, Dim) for size in self._shape)
 
     @property
     def shape(self) -> Shape:
-        return self._shape if self.is_static else tuple(map(sizes.resolve, self._shape))
+        if not self.is_static and self._current_at != (now := sizes.last_tie):
+            self._shape, self._current_at = tuple(map(sizes.resolve, self._shape)), now
+        return self._shape
 
     @property
     def ndim(self) -> int:

@@ -1,8 +1,10 @@
 """`Program`: a net made ready to run. The workspace, `Trainer` and `Predictor` are thin users of it."""
 
+import gc
 import os
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 
 import numpy as np
@@ -130,6 +132,12 @@ class Program:
         for variant in self._variants:
             if variant.accepts(arrays) and (tiny or not variant.only_if_tiny):
                 return variant
+        with _without_collecting_garbage():
+            variant = self._new_variant(arrays, tiny)
+        self._variants = [variant, *self._variants[: _VARIANTS_KEPT - 1]]
+        return variant
+
+    def _new_variant(self, arrays: tuple[Array, ...], tiny: bool) -> "_Variant":
         graph, baked = self._trace(arrays)
         check_fits_in_memory(graph)
         on_gpu = any(node.origin.device != "cpu" for node in graph.nodes)
@@ -145,7 +153,6 @@ class Program:
         replaced = [name for name in self.inputs if name in graph.outputs and name in self.written]
         variant = _Variant(graph, built, baked, private, replaced, executor == "array" and not self._executor)
         variant.on_gpu = executor == "torch"
-        self._variants = [variant, *self._variants[: _VARIANTS_KEPT - 1]]
         return variant
 
     def _trace(self, arrays: tuple[Array, ...]) -> tuple[Graph, dict[int, Array]]:
@@ -218,6 +225,18 @@ class _Variant:
             return results
         # These come back as inputs, so they must not lie in buffers that the next run writes.
         return {**results, **{name: results[name].copy() for name in self._replaced}}
+
+
+@contextmanager
+def _without_collecting_garbage() -> Iterator[None]:
+    """Compiling makes many objects that live on, and the collector would walk them all again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def as_blob(value: object) -> Array:
