@@ -20,20 +20,26 @@ class Targets(NamedTuple):
 
 
 def column_name(source: Source, given: Any, base: str) -> str | None:
-    """A series keeps its name, so that a column it was taken from cannot leak into the features."""
-    if given is None or isinstance(given, str):
-        return given
-    own = getattr(given, "name", None)
-    return own if isinstance(own, str) and own else _unused(source, base)
+    """The column that an argument names, or a name for its values that takes no feature's place."""
+    return given if given is None or isinstance(given, str) else _unused(source, _own_name(given) or base)
 
 
-def label_names(source: Source, y: Any) -> list[str]:
+def label_names(source: Source, y: Any, configured: list[str]) -> list[str]:
+    """Labels replace the columns that they are named after, so that those cannot leak into the features."""
     if y is None or isinstance(y, str):
-        return [] if y is None else [y]
+        return configured if y is None else [y]
     columns = _columns(y)
-    if list(columns) == [0]:
-        return [str(column_name(source, y, "label"))]
-    return [key if isinstance(key, str) else _unused(source, f"label_{key}") for key in columns]
+    own = [key if isinstance(key, str) else _own_name(values) for key, values in columns.items()]
+    if all(own):
+        return own
+    if len(configured) == len(columns):
+        return configured
+    return [_unused(source, f"label_{key}" if len(columns) > 1 else "label") for key in columns]
+
+
+def _own_name(values: Any) -> str:
+    name = getattr(values, "name", "")
+    return name if isinstance(name, str) else ""
 
 
 def _unused(source: Source, name: str) -> str:

@@ -64,7 +64,9 @@ class Checkpoint:
         for name, value in course.items():
             if self.course.get(name) != value:
                 then = (
-                    f"other {name}" if "rows" in name else f"{name} {self.course.get(name)!r}, not {value!r}"
+                    f"other {name}"
+                    if name.endswith(("rows", "layers"))
+                    else f"{name} {self.course.get(name)!r}, not {value!r}"
                 )
                 raise ModelError(f"The checkpoint in {folder} was made with {then}. {fix}")
         for name in sorted(state.keys() | self.state.keys()):

@@ -1,5 +1,6 @@
 """From raw rows to a trained model: what `Ranker.fit` does."""
 
+import json
 import math
 import sys
 import time
@@ -133,6 +134,9 @@ def fit(settings: Settings, source: Source, valid: Source | None) -> Fitted:
             "last_check": [progress.step, progress.checks[-1].train_loss],
             "metrics": metrics_to_json(check.metrics),
         }
+        metadata = json.loads(
+            json.dumps(metadata, default=lambda x: x.tolist())
+        )  # searches pass NumPy's numbers
         sample = data.valid_sample(_REPORT_ROWS) if valid_rows else None
         return Fitted(trainer.saved_model(metadata), progress, check.metrics, model.summary(), sample)
 

@@ -52,11 +52,12 @@ class Ranker(Settings):
         """
         self.check()
         settings, targets = copy.copy(self), Targets(y, group, sample_weight)
+        vars(settings).update({name: x.item() for name, x in vars(self).items() if isinstance(x, np.generic)})
         source = open_source(X, joins=self.joined_tables(), **self._dialect)
-        settings.label = label_names(source, y) or self.label
+        settings.label = label_names(source, y, names_in("label", self.label))
         settings.group = column_name(source, group, "group") or self.group
         settings.weight = column_name(source, sample_weight, "weight") or self.weight
-        names = names_in("label", settings.label), settings.group, settings.weight
+        names = settings.label, settings.group, settings.weight
         valid = None
         if eval_set is not None:
             rows, given = unpacked(eval_set)

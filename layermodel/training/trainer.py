@@ -120,6 +120,7 @@ class Trainer:
             raise DataError("There are no rows to train on.")
         batch_size = whole_number("batch_size", batch_size, 1)
         every = -(-len(rows) // (2 * batch_size)) if check_every is None else check_every
+        every = whole_number("check_every", every, 1)
         if not 0 <= averaging < 1:
             raise ModelError(f"averaging is {averaging}. Use 0 or more, and less than 1.")
         if resume and checkpoint is None:
@@ -133,12 +134,18 @@ class Trainer:
         course: dict[str, Any] = {"seed": self.seed, "batch_size": batch_size, "check_every": every}
         if checkpoint is not None:
             checkpoints.FORMAT.check_destination(checkpoint)
-            course |= {"averaging": averaging, "monitor": monitor, "training rows": rows.fingerprint()}
+            course |= {"averaging": float(averaging), "monitor": monitor, "training rows": rows.fingerprint()}
+            course["layers"] = " ".join(layer.get_type() for layer in self.model.layers)
             course["validation rows"] = None if valid_rows is None else valid_rows.fingerprint()
         progress = Progress(whole_number("epochs", epochs, 1), len(rows), monitor)
         now = checkpoints.Checkpoint(course, progress, self.parameters)
         if resume and checkpoint is not None and checkpoints.FORMAT.exists(checkpoint):
+            # Constants follow the present settings, as the optimizers' rates do.
+            constants = {
+                name: now.state[name].copy() for name in map(str, self.model.global_constants.values())
+            }
             now.resume(checkpoint)
+            now.state.update(constants)
         self._step = self._bound(self._train_net, [LOSS], rows)
         loop = Loop(
             step=self._step,
@@ -149,7 +156,7 @@ class Trainer:
             weights=[name for name in self._trained if self._evaluation.net.UsesBlob(name)],
             seed=self.seed,
             batch_size=batch_size,
-            check_every=whole_number("check_every", every, 1),
+            check_every=every,
             patience=None if patience is None else whole_number("patience", patience, 1),
             averaging=averaging,
             callbacks=callbacks,

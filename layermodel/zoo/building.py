@@ -73,11 +73,8 @@ def _misfit(value: Any, default: Any) -> str | None:
         return None if isinstance(value, list | tuple) else "a list"
     if isinstance(default, int):
         least = min(default, 1)
-        return (
-            None
-            if isinstance(value, Integral) and int(value) >= least
-            else f"a whole number of {least} or more"
-        )
+        fits = isinstance(value, Integral) and int(value) >= least
+        return None if fits else f"a whole number of {least} or more"
     return None if isinstance(value, Real) else "a number"
 
 
@@ -95,11 +92,9 @@ def build(
     `counts` are the uses of each table row in the `rows` training rows. There is one task per label.
     """
     function, recipe, spec = find(architecture, options), recipe or Recipe(), features.spec
-    columns = [("labels", Scalar((np.float32, (len(spec.labels),))))] * bool(spec.labels)
-    columns += [("weight", Scalar(np.float32))] * bool(spec.weight) + [("group", Scalar(np.int64))] * bool(
-        spec.group
-    )
-    model, encoded = features.new_model(name_of(function), targets=Struct(*columns))
+    types = {"labels": (np.float32, (len(spec.labels),)), "weight": np.float32, "group": np.int64}
+    targets = Struct(*[(name, Scalar(dtype)) for name, dtype in types.items() if getattr(spec, name)])
+    model, encoded = features.new_model(name_of(function), targets)
     model.default_optimizer = recipe.dense_optimizer()
     inputs, widths = Inputs(model, features, encoded, counts, rows, recipe), [task.width for task in tasks]
     result: Any = function(model, inputs, widths, **(options or {}))

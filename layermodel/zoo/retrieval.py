@@ -39,6 +39,12 @@ def two_tower(
             f"item, and leave some for the user. The features are: {', '.join(embedded.names)}."
         )
 
+    for cross in inputs.features.spec.of_kind("cross"):
+        if any((column in item) != (cross.name in item) for column in cross.columns):
+            raise ModelError(
+                f"The cross {cross.name!r} joins both towers. Keep it and its columns on one side."
+            )
+
     def tower(names: Sequence[str], name: str) -> Scalar:
         terms = [embedded.select([feature]) for feature in names]
         if hidden:

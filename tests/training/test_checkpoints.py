@@ -53,6 +53,7 @@ def test_resuming_another_run_is_refused(tmp_path):
         (Trainer(click_model()), TRAIN, {"batch_size": 8}, "batch_size 16, not 8"),
         (Trainer(click_model(), seed=1), TRAIN, {}, "seed 0, not 1"),
         (Trainer(click_model()), TRAIN | {"label": ~TRAIN["label"]}, {}, "other training rows"),
+        (Trainer(click_model(batch_norm=True)), TRAIN, {}, "other layers"),
         (Trainer(click_model(ids=30)), TRAIN, {}, "another model"),
     ]:
         with pytest.raises(ModelError, match=message):

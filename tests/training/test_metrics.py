@@ -139,7 +139,7 @@ def test_metrics_agree_with_scikit_learn(seed):
 
 
 def test_each_metric_knows_its_direction():
-    for name in ("auc", "click/ndcg@10", "map"):
+    for name in ("auc", "click/ndcg@10", "map", "hit_rate@10"):
         assert metrics.shortfall(name, 0.9) < metrics.shortfall(name, 0.8)
     for name in ("loss", "log_loss", "a/rmse"):
         assert metrics.shortfall(name, 0.9) > metrics.shortfall(name, 0.8)

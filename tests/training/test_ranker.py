@@ -69,6 +69,13 @@ def test_a_feature_named_label_or_weight_is_not_replaced_by_the_arguments():
     assert ranker.score(rows[["label", "weight"]], rows.y.to_numpy()) > 0.85
 
 
+def test_arguments_neither_leak_the_label_nor_take_a_features_place():
+    rows = table(100)
+    ranker = Ranker(label="y", **SMALL).fit(rows, rows.y.to_numpy(), rows.shop, rows.x.abs())
+    assert [feature.name for feature in ranker.predictor_.model.features.features] == ["shop", "x"]
+    assert "ndcg@10" in ranker.evaluate(rows, group=rows.shop)
+
+
 def test_scikit_learn_can_clone_pipe_and_search():
     random = np.random.default_rng(0)
     x = random.normal(size=(300, 2))
@@ -256,6 +263,21 @@ def test_large_data_gets_a_short_light_course():
 def test_mistakes(settings, kind, message):
     with pytest.raises(kind, match=message):
         Ranker(**{"label": "y", **SMALL} | settings).fit(table(100))
+
+
+def test_numpy_numbers_are_settings_like_any_other(tmp_path):
+    options = {"members": np.int64(1), "hidden": [np.int64(4)], "dropout": np.float32(0.25)}
+    numbers = {
+        "epochs": np.int64(1),
+        "batch_size": np.int32(32),
+        "averaging": np.float32(0.5),
+        "seed": np.int64(1),
+    }
+    ranker = Ranker(
+        label="y", options=options, checkpoint=tmp_path / "c", learning_rate=np.float32(0.01), **numbers
+    )
+    ranker.fit(table(100)).save(tmp_path / "model")
+    assert Ranker.load(tmp_path / "model").options == options
 
 
 def test_an_untrained_ranker_says_so():

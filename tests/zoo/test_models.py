@@ -157,6 +157,15 @@ def test_the_default_gets_lighter_on_more_rows():
         ({"model": "din"}, ModelError, "shares its table"),
         ({"model": "two_tower"}, ModelError, "option item"),
         ({"model": "two_tower", "options": {"item": ["items"]}}, ModelError, "Did you mean 'item'"),
+        (
+            {
+                "model": "two_tower",
+                "options": {"item": ["item"]},
+                "features": {"x": {"kind": "cross", "columns": ["user", "item"]}},
+            },
+            ModelError,
+            "joins both towers",
+        ),
         ({"model": "listwise"}, ModelError, "--group"),
         ({"loss": "in_batch"}, ModelError, "two towers"),
     ],

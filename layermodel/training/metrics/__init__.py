@@ -28,7 +28,7 @@ __all__ = [
     "shortfall",
 ]
 
-_HIGHER_IS_BETTER = frozenset({"accuracy", "auc", "grouped_auc", "map", "mrr", "ndcg", "recall"})
+_HIGHER_IS_BETTER = frozenset({"accuracy", "auc", "grouped_auc", "hit_rate", "map", "mrr", "ndcg", "recall"})
 
 
 def shortfall(name: str, value: float) -> float:
