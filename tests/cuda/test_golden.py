@@ -16,7 +16,7 @@ from tests.ops.checks import check_executor
 from tests.ops.samples import all_cases
 
 OPERATOR_CASES = all_cases()
-QUICK = {"optim_sparse_adam", "layer_batch_norm_2d", "SparseLengthsWeightedSum"}
+QUICK = {"optim_sparse_adam", "layer_batch_norm_2d", "SparseLengthsWeightedSum", "ListwiseSoftmaxLoss"}
 
 
 def quick_or_slow(names):
@@ -29,7 +29,9 @@ def everything_on_cuda(monkeypatch):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_recorded_case(name, device, everything_on_cuda):
+def test_recorded_case(name, device, everything_on_cuda, monkeypatch):
+    if device == "gpu":
+        monkeypatch.setenv("LAYERMODEL_EXECUTOR", "array")
     replay(load(name), "layermodel")
 
 

@@ -47,7 +47,7 @@ def test_tables_and_their_optimizer_stay_on_the_cpu(kernels, monkeypatch):
 
 
 def test_prefer_gpu_wins_over_cpu_only(device):
-    run = Run(ranking_model(table_tags=[Tags.CPU_ONLY, Tags.PREFER_GPU]), on_cuda=True)
+    run = Run(ranking_model(table_tags=[Tags.CPU_ONLY, Tags.PREFER_GPU], dropout=0.2), on_cuda=True)
     run.step(batch(0))
     assert [is_on_gpu(stage) for stage in run.executable().stages] == [True]
 

@@ -31,6 +31,7 @@ class TorchExecutable(ArrayExecutable):
         self._device, self._precision = device, precision
         self._uploaded = {n: device.upload(n.attrs["value"]) for n in graph.nodes if n.op is CONSTANT}
         self._on_host = ArrayExecutable(graph)
+        self._commit: Launch = lambda: None
 
     def prepare(self, arrays: Sequence[Array], known: Known) -> tuple[Iterable[Array], Launch]:
         """Check and compute everything. Returns the outputs, and a function that writes the state."""
@@ -68,7 +69,7 @@ class TorchExecutable(ArrayExecutable):
 
     def _write(self, values: dict[Value, Array], known: Known, write: bool) -> None:
         super()._write(values, known, False)
-        self._commit: Launch = partial(super()._write, values, known, write)
+        self._commit = partial(super()._write, values, known, write)
 
     def _trace_back(self, what: str, arrays: Sequence[Array], known: Known) -> NonFiniteError:
         return NonFiniteError(what)

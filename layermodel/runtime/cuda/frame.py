@@ -77,8 +77,8 @@ class Frame:
         launches: list[Launch] = []
         for batch in batches:
             if isinstance(work := batch.kernel, Product):
-                tensors = (self.tensor(view, known) for view in (work.a, work.b, work.out))
-                launches.append(partial(_multiply, *tensors, precision))
+                a, b, out = (self.tensor(view, known) for view in (work.a, work.b, work.out))
+                launches.append(partial(_multiply, a, b, out, precision))
             else:
                 launches += self._launches[id(batch)]
         return launches

@@ -1,6 +1,5 @@
 """Turns a graph into launches: the CPU's fusion and lowering, then equal, independent calls side by side."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -52,7 +51,10 @@ class Plan:
         self.writes = [batch for batch in batches if batch.calls[0].writes_state]
         calls = [call for batch in batches for call in batch.calls]
         self.bounds = {call.measures: call.arguments[0].offset for call in calls if call.measures is not None}
-        used = [*self.outputs, *(argument for call in calls for argument in call.arguments)]
+        used: list[View | Argument] = [
+            *self.outputs,
+            *(argument for call in calls for argument in call.arguments),
+        ]
         self.buffers = list(dict.fromkeys(item.buffer for item in used if item.buffer))
         needed: list[Size] = [
             size for call in calls for size in (call.rows, *(x.offset for x in call.arguments))
@@ -79,7 +81,7 @@ def _product_call(storage: Storage, node: Node, epilogue: BodyBuilder) -> Call:
 def _batches(calls: list[Call]) -> list[Batch]:
     """Each call joins the earliest wave that it can, where all tables' like steps meet."""
     wave: dict[Call, int] = {}
-    groups: dict[tuple[int, bool, Hashable], Batch] = {}
+    groups: dict[tuple[int, bool, Kernel | Product], Batch] = {}
     for call, after in dependencies(calls).items():
         wave[call] = max((wave[x] + 1 for x in after if x.writes_state == call.writes_state), default=0)
         kernel, arguments = _translated(call)

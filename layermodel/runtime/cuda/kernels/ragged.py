@@ -1,4 +1,4 @@
-# mypy: allow-untyped-defs, allow-untyped-decorators
+# mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-decorators
 """Kernels that work on lengths and ids. They take the arguments of their namesakes on the CPU."""
 
 from dataclasses import dataclass
