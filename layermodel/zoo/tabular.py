@@ -160,7 +160,7 @@ def mmoe(
     *,
     dim: int = 16,
     experts: int = 4,
-    hidden: Sequence[int] = (128, 64),
+    hidden: Sequence[int] = (128,),
     tower: Sequence[int] = (32,),
     dropout: float = 0.15,
 ) -> Scalar:
