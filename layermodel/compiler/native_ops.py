@@ -12,14 +12,14 @@ import numpy as np
 from layermodel import ops
 from layermodel.compiler import simplify
 from layermodel.errors import DataError
-from layermodel.graph import Array, Primitive, RuleSet, Shape, Size, Type, Value, sizes
+from layermodel.graph import Array, Node, Primitive, RuleSet, Shape, Size, Type, Value, sizes
 from layermodel.graph.types import broadcast_shapes
 from layermodel.ops.primitives import libraries, random
 from layermodel.ops.primitives.base import Namespace
 from layermodel.ops.primitives.effects import REQUIRE, REQUIRE_FINITE
 from layermodel.ops.primitives.elementwise import CAST, Elementwise
 from layermodel.ops.primitives.indexing import GATHER, SCATTER_ADD, UNIQUE
-from layermodel.ops.primitives.reductions import MATMUL
+from layermodel.ops.primitives.reductions import ARGSORT, MATMUL
 from layermodel.ops.primitives.segments import REPEAT, SEGMENT_REDUCE, check_lengths
 from layermodel.ops.primitives.shapes import CONCAT, RESHAPE, TRANSPOSE
 from layermodel.ops.primitives.sources import SIZES
@@ -177,13 +177,24 @@ def group_ids(ids: Value) -> tuple[Value, Value] | None:
 @rewrite(SCATTER_ADD)
 def pool_duplicates(rows: Value, ids: Value, *, size: Size, axis: int) -> Value | None:
     """Each distinct id's sum is then made by one task, in registers, just before its row is updated."""
-    groups = ids.inputs[0] if ids.op is CAST else ids
-    if groups.node is None or groups.op is not GROUP_IDS or groups.index != 1 or axis != 0:
+    if (grouping := _grouping_of(ids)) is None or axis != 0:
         return None
-    distinct, _, order, offsets = groups.node.outputs
+    distinct, _, order, offsets = grouping.outputs
     return (
         POOL(ops.gather(rows, order), offsets, kind="sum", rows=size) if size == distinct.shape[0] else None
     )
+
+
+@rewrite(ARGSORT)
+def order_by_group(groups: Value) -> Value | None:
+    """Grouping has sorted the positions already."""
+    grouping = _grouping_of(groups)
+    return None if grouping is None else ops.cast(grouping.outputs[2], np.int64)
+
+
+def _grouping_of(groups: Value) -> Node | None:
+    groups = groups.inputs[0] if groups.op is CAST and groups.dtype == np.int64 else groups
+    return groups.node if groups.op is GROUP_IDS and groups.index == 1 else None
 
 
 @rewrite(GATHER)

@@ -70,8 +70,8 @@ class View:
             *zip(self.shape[1:], self.strides[1:]),
             *((x.limit, x.stride) for x in self.lookups if x not in across),
         ]
-        last = sum(((size - 1) * stride for size, stride in steps), self.offset)
-        if not isinstance(last, int) or last >= self.buffer.stride:
+        last = sizes.upper_bound(sum(((size - 1) * stride for size, stride in steps), self.offset))
+        if last is None or last >= self.buffer.stride:
             return None
         if not across:
             return (
@@ -125,9 +125,14 @@ class View:
         return replace(self, shape=shape, strides=strides, lookups=tuple(lookups))
 
 
+def capacity(size: Size) -> int:
+    """The room that an axis other than the first takes."""
+    return sizes.upper_bound(size) or int(size)
+
+
 def allocate(type: Type, padded: bool = False, external: bool = False) -> View:
     """A view of a new buffer. Padded rows start on cache lines and are never a power of two apart."""
-    inner = [int(size) for size in type.shape[1:]]
+    inner = list(map(capacity, type.shape[1:]))
     strides = [math.prod(inner[axis:]) * type.dtype.itemsize for axis in range(len(inner) + 1)]
     if padded and strides[0] > CACHE_LINE:
         strides[0] += -strides[0] % CACHE_LINE

@@ -29,12 +29,13 @@ class Symbol:
     `formula` is a function of two other sizes that is no polynomial.
     """
 
-    __slots__ = ("formula", "hint", "name", "serial", "tied_to")
+    __slots__ = ("at_most", "formula", "hint", "name", "serial", "tied_to")
 
     def __init__(self, name: str, hint: int | None = None, formula: tuple[str, Size, Size] | None = None):
         self.name, self.hint, self.formula = name, hint, formula
         self.serial = next(_serials)
         self.tied_to: Size | None = None
+        self.at_most: int | None = None  # a batch with a larger value is traced afresh
 
     def tie(self, size: Size | None) -> None:
         global last_tie
@@ -194,6 +195,15 @@ def hint(size: Size) -> int | None:
     free = symbols(size)
     hints = {symbol: symbol.hint for symbol in free if symbol.hint is not None}
     return evaluate(size, hints) if len(hints) == len(free) else None
+
+
+def upper_bound(size: Size) -> int | None:
+    """Of a size that grows with its symbols."""
+    if isinstance(size, int):
+        return size
+    free = symbols(size)
+    bounds = {symbol: symbol.at_most for symbol in free if symbol.at_most is not None}
+    return evaluate(size, bounds) if len(bounds) == len(free) else None
 
 
 def unify(a: Size, b: Size) -> Size:

@@ -177,7 +177,9 @@ def accepts(graph: Graph, arrays: Sequence[Array], known: Known) -> bool:
         isinstance(a, np.ndarray) and a.dtype == value.dtype for a, value in zip(arrays, graph.inputs)
     ):
         return False
-    return bind_shapes([value.type for value in graph.inputs], [array.shape for array in arrays], known)
+    if not bind_shapes([value.type for value in graph.inputs], [array.shape for array in arrays], known):
+        return False
+    return all(symbol.at_most is None or size <= symbol.at_most for symbol, size in known.items())
 
 
 def _varies(attr: Any) -> bool:

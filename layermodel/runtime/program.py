@@ -31,6 +31,7 @@ Executable = Callable[[tuple[Array, ...]], Results | None]
 EXECUTORS = {"array": None, "compiled": "layermodel.runtime.cpu", "torch": "layermodel.runtime.cuda"}
 PRECISIONS = ("float32", "bfloat16")
 TINY = 1024  # a net whose inputs and parameters have fewer elements is not worth compiling
+TINY_RUNS = 25  # unless it runs this often
 _VARIANTS_KEPT = 16
 
 
@@ -129,6 +130,7 @@ class Program:
 
     def _variant_for(self, arrays: tuple[Array, ...]) -> "_Variant":
         tiny = sum(array.size for array in (*arrays, *self._constants.values())) < TINY
+        tiny = tiny and not any(variant.tiny_runs >= TINY_RUNS for variant in self._variants)
         for variant in self._variants:
             if variant.accepts(arrays) and (tiny or not variant.only_if_tiny):
                 return variant
@@ -197,6 +199,7 @@ class _Variant:
     """One trace of a net. `executable` is the executor's own object, unless the trace needs more."""
 
     on_gpu = False
+    tiny_runs = 0
 
     def __init__(
         self,
@@ -218,8 +221,12 @@ class _Variant:
         return all(np.asarray(arrays[i]).tobytes() == array.tobytes() for i, array in self._baked.items())
 
     def _run(self, arrays: tuple[Array, ...]) -> Results | None:
-        if not self._same_contents(arrays) or (self.only_if_tiny and sum(map(np.size, arrays)) >= TINY):
+        if not self._same_contents(arrays):
             return None
+        if self.only_if_tiny:
+            if self.tiny_runs >= TINY_RUNS or sum(map(np.size, arrays)) >= TINY:
+                return None
+            self.tiny_runs += 1
         results = self.built(arrays + self._private)
         if results is None or not self._replaced:
             return results

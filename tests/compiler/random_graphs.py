@@ -15,14 +15,16 @@ BINARY = [ops.add, ops.subtract, ops.multiply, ops.maximum, lambda a, b: a / (1 
 
 
 class RandomGraph:
-    def __init__(self, seed):
+    def __init__(self, seed, across_rows=False):
         self.rng = np.random.default_rng(seed)
-        self.graph, self.rows = Graph(), sizes.unknown("rows", 5)
+        self.graph, self.rows = Graph(), sizes.unknown("rows", 331)
         self.makers, self.parameters = [], []
         with self.graph.building(), keys_from(lambda: ops.constant(seed, np.int64)):
             self.values = [self.dense()]
             for _ in range(self.rng.integers(2, 9)):
                 self.values.append(self.pick(self.moves())(self.pick(self.values[-3:])))
+            if across_rows:
+                self.values.append(self.across_rows(self.values[-1]))
             self.train()
         self.graph = simplify(self.graph)
 
@@ -142,6 +144,12 @@ class RandomGraph:
             ops.transpose(stack, (1, 0, 2)) @ self.parameter(count, depth, width), (1, 0, 2)
         )
         return ops.reshape(ops.relu(mapped), [self.rows, -1])
+
+    def across_rows(self, x):
+        other = self.pick([y for y in self.values if y.shape == x.shape])
+        scores = self.unary(ops.tanh(x @ ops.transpose(other) / x.shape[1]))
+        scores = scores - ops.reduce_mean(scores, self.pick([0, 1, None]), keepdims=True) / 2
+        return self.pick([scores, ops.transpose(scores)]) @ self.pick(self.values) / 20
 
     def noise(self, x):
         return ops.where(ops.random_uniform(x.shape) < 0.3, 0, x) + ops.random_normal(x.shape, std=0.1)

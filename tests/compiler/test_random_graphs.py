@@ -12,7 +12,7 @@ BATCHES = [(5, 3), (0, 3), (1, 4), (7, 0), (331, 5), (18, 40)]
 
 
 def check_executors_agree(seed):
-    sample = RandomGraph(seed)
+    sample = RandomGraph(seed, across_rows=seed % 5 == 0)
     compiled, reference = CompiledExecutable(sample.graph, "float32"), ArrayExecutable(sample.graph)
     assert compiled.array_nodes == []
     for rows, longest in BATCHES:

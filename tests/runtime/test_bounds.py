@@ -89,3 +89,11 @@ def test_arrays_of_another_type_never_reach_a_kernel(other):
     x = np.ones((4, 3), np.float32)
     compiled, _ = executables(ops.add, x, x)
     assert compiled((x, other)) is None
+
+
+def test_a_count_of_distinct_ids_that_must_equal_another_size_is_checked():
+    ids, weights = np.array([7, 7, 9]), np.array([1, 10])
+    compiled, _ = executables(lambda ids, weights: ops.unique(ids)[0] * weights, ids, weights)
+    assert compiled((ids, weights))["0"].tolist() == [7, 90]
+    with pytest.raises(DataError, match=r"gives shape \[5000\] where \[2\] is needed"):
+        compiled((np.arange(5000), weights))

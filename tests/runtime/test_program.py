@@ -4,7 +4,7 @@ import pytest
 from layermodel import core
 from layermodel.errors import DataError
 from layermodel.runtime.array import ArrayExecutable
-from layermodel.runtime.program import Program
+from layermodel.runtime.program import TINY_RUNS, Program
 
 
 def test_a_later_batch_too_short_for_an_operator_is_refused(executor):
@@ -47,3 +47,33 @@ def test_a_tiny_net_is_compiled_once_its_input_is_large(monkeypatch):
     assert isinstance(program.executable_for([small]), ArrayExecutable)
     assert program.run((large,))["y"].sum() == 5000
     assert program.executable_for([large]).array_nodes == []
+
+
+def test_a_tiny_net_is_compiled_once_it_has_run_often(monkeypatch):
+    monkeypatch.delenv("LAYERMODEL_EXECUTOR", raising=False)
+    net = core.Net("busy")
+    net.Scale("x", "x", scale=-1.0)
+    program, x = Program(net), np.ones(3, np.float32)
+    for _ in range(TINY_RUNS + 1):
+        program.run((x,))
+    assert x.tolist() == [-1, -1, -1]
+    assert program.executable_for([x]).array_nodes == []
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_in_batch_logits_are_compiled_for_any_batch_size(precision):
+    net = core.Net("in_batch")
+    losses = net.InBatchSoftmaxLoss(["queries", "items", "ids", "chances"], "losses")
+    gradients = net.AddGradientOperators([losses])
+    keep, rng = [gradients["queries"], gradients["items"]], np.random.default_rng(0)
+    options = {"fields": ["queries", "items", "ids", "chances"], "precision": precision}
+    compiled, reference = (Program(net, keep, executor=name, **options) for name in ("compiled", "array"))
+    plans = set()
+    for rows in (50, 1, 0, 64, 65, 300, 17, 290):
+        towers = rng.standard_normal((2, rows, 24), np.float32) / 3
+        arrays = (*towers, rng.integers(0, 40, rows), rng.random(rows, np.float32) + 0.1)
+        for got, wanted in zip(compiled.run(arrays).values(), reference.run(arrays).values(), strict=True):
+            np.testing.assert_allclose(got, wanted, atol=1e-5, strict=True)
+        assert compiled.executable_for(arrays).array_nodes == []
+        plans.add(compiled.executable_for(arrays))
+    assert len(plans) == 3

@@ -96,7 +96,7 @@ def _bind(code: Code, frame: Pointer, slots: Pointer, arrays: Pointer) -> None:
             if defining:
                 slots[axis[Axis.slot]] = axis[Axis.defines].differs(0).select(size, slots[axis[Axis.slot]])
             else:
-                require(size.equals(slots[axis[Axis.slot]]))
+                require(size.equals(slots[axis[Axis.slot]]) & (size <= axis[Axis.at_most]))
         if defining:
             _apply_formulas(code, frame, slots)
     with code.loop(0, frame[Frame.num_capacities]) as i:

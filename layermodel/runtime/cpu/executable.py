@@ -11,7 +11,7 @@ from layermodel.errors import LayerModelError
 from layermodel.graph import Array, Graph, Node, Value
 from layermodel.runtime import profile
 from layermodel.runtime.array import ArrayExecutable
-from layermodel.runtime.cpu.coverage import kernel_test
+from layermodel.runtime.cpu.coverage import kernel_test, wide_symbol
 from layermodel.runtime.cpu.frame import Frame
 from layermodel.runtime.cpu.layout import Status
 from layermodel.runtime.cpu.plan import Plan
@@ -61,7 +61,9 @@ class CompiledExecutable:
     def __init__(self, graph: Graph, precision: str) -> None:
         self._reference = graph
         self._graph = lowered = simplify(graph, native_ops.rewrite)
-        parts = partition(lowered, kernel_test(lowered))
+        if wide := wide_symbol(lowered):
+            wide.at_most = _rounded_up(wide.hint or 0)
+        parts = partition(lowered, kernel_test(lowered, wide))
         self.segments = [
             NativeSegment(p.graph, precision) if p.native else TimedArrayExecutable(p.graph) for p in parts
         ]
@@ -115,3 +117,9 @@ class CompiledExecutable:
                 outputs[name] = values[value].copy() if value in given else values[value]
                 given.add(value)
         return outputs
+
+
+def _rounded_up(size: int) -> int:
+    """To one of four capacities per doubling, so that few batch sizes need a plan of their own."""
+    step = max(64, 1 << max(size.bit_length() - 3, 0))
+    return max(size + -size % step, step)

@@ -56,10 +56,10 @@ class Frame:
         old[:] = new
 
     def refresh_results(self) -> None:
-        self.results = {
-            name: whole[: self._slots[slot]] if whole.ndim else whole
-            for name, (whole, slot) in self._outputs.items()
-        }
+        self.results = {}
+        for name, (slot, extra) in self._plan.output_rows.items():
+            whole = self._outputs[name]
+            self.results[name] = whole[: self._slots[slot] + extra] if whole.ndim else whole
 
     def count_cycles_in(self, cycles: Array | None) -> None:
         """Add each call's processor cycles to an int64 array, or with None stop doing so."""
@@ -100,10 +100,7 @@ class Frame:
         for name, buffer in outputs.items():
             view = plan.outputs[name]
             shape = (rows(buffer), *map(int, view.shape[1:]))[: len(view.shape)]
-            self._outputs[name] = (
-                np.ndarray(shape, view.dtype, self._arena, offsets[buffer]),
-                plan.slots.size(buffer.rows),
-            )
+            self._outputs[name] = np.ndarray(shape, view.dtype, self._arena, offsets[buffer])
         self._output_sizes[:, Watched.amount] = -1
         self.refresh_results()
 

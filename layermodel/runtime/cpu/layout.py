@@ -65,6 +65,7 @@ class Axis(Record):
     axis = auto()
     slot = auto()
     defines = auto()  # else it is checked against the slot
+    at_most = auto()
 
 
 class Formula(Record):

@@ -1,5 +1,6 @@
 """A native plan: one graph as tables of kernel calls, which the driver walks."""
 
+import sys
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from layermodel.compiler.memory import plan_memory
 from layermodel.compiler.schedule import Argument, Job, schedule
-from layermodel.compiler.views import Buffer
+from layermodel.compiler.views import Buffer, View
 from layermodel.graph import Array, Dim, Graph, Size, Symbol, sizes
 from layermodel.runtime.cpu import driver
 from layermodel.runtime.cpu.codegen import jit
@@ -96,15 +97,16 @@ class Plan:
             for axis, size in enumerate(value.shape):
                 if (symbol := sizes.lone_symbol(size)) and symbol not in defined:
                     defined.add(symbol)
-                    axes.append((number, axis, slots.named(symbol), True))
+                    axes.append((number, axis, slots.named(symbol), True, symbol.at_most or sys.maxsize))
         # Until its call has counted them, the distinct ids are taken to be as many as there are ids.
-        self.bounds: dict[Size, Size] = {}
         for call in storage.calls:
             if call.measures is not None:
-                self.bounds[call.measures] = count = call.arguments[0].offset
+                count = call.arguments[0].offset
                 slots.formula("add", slots.size(count), slots.size(0), sizes.lone_symbol(call.measures))
         for number, value in enumerate(graph.inputs):
-            axes += [(number, axis, slots.size(size), False) for axis, size in enumerate(value.shape)]
+            axes += [
+                (number, axis, slots.size(size), False, sys.maxsize) for axis, size in enumerate(value.shape)
+            ]
         self.inputs, self.axes = table(inputs, Input), table(axes, Axis)
         self._encode_jobs()
 
@@ -113,13 +115,18 @@ class Plan:
         counts = [*(buffer.rows for buffer in buffers if buffer), *(job.rows for job in self.jobs)]
         counts += [size for node in graph.nodes for value in node.outputs for size in value.shape]
         self.capacities = list(dict.fromkeys(slots.size(size) for size in counts if isinstance(size, Dim)))
-        self.output_sizes = list(
-            dict.fromkeys(slots.size(v.shape[0]) for v in self.outputs.values() if v.shape)
-        )
+        self.output_rows = {name: self._row_count(view) for name, view in self.outputs.items()}
+        self.output_sizes = list({slot: None for slot, _ in self.output_rows.values()})
         for buffer in filter(None, buffers):
             slots.named(buffer)
             slots.size(buffer.rows)
         self.formulas = table(slots.formulas, Formula)
+
+    def _row_count(self, output: View) -> tuple[int, int]:
+        """A slot and a number to add to it: a formula's own slot would miss what the run measures."""
+        rows = output.shape[0] if output.shape else 1
+        extra = int(sizes.lone_symbol(rows - 1) is not None)
+        return self.slots.size(rows - extra), extra
 
     def _encode_jobs(self) -> None:
         entry, *kernels = jit.addresses([driver.Driver(), *(call.kernel for call in self.calls)])

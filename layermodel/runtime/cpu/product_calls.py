@@ -6,7 +6,7 @@ from dataclasses import replace
 from layermodel.compiler.fusion import Group
 from layermodel.compiler.native_ops import MATMUL_BY_GROUP, MATMUL_OVER_ROWS
 from layermodel.compiler.schedule import Access, Argument, Call
-from layermodel.compiler.views import View, allocate
+from layermodel.compiler.views import View, allocate, capacity
 from layermodel.graph import Node, Size, Type, sizes
 from layermodel.runtime.cpu.codegen.builder import FLOAT
 from layermodel.runtime.cpu.codegen.target import target
@@ -24,7 +24,10 @@ _SHORT_BLOCK, _LONG_BLOCK, _CACHED_ELEMENTS = 48, 144, 1 << 19
 
 def fits_epilogue(product: Node, group: Group) -> bool:
     cycles = sum(FUNCTIONS[node.op.name][1] if node.op.name in FUNCTIONS else 1 for node in group.nodes)
-    return cycles <= _EPILOGUE_CYCLES and _fixed_depth(product.inputs[0].shape[-1]) is not None
+    fixed_columns = isinstance(product.outputs[0].shape[-1], int)
+    return (
+        cycles <= _EPILOGUE_CYCLES and fixed_columns and _fixed_depth(product.inputs[0].shape[-1]) is not None
+    )
 
 
 def product_call(storage: Storage, node: Node, epilogue: BodyBuilder, bfloat16: bool = False) -> Call:
@@ -37,8 +40,12 @@ def product_call(storage: Storage, node: Node, epilogue: BodyBuilder, bfloat16: 
     elif node.op is MATMUL_BY_GROUP:
         axes = [*axes[1:-1], 0, axes[-1]]
         a = a.transposed(axes)
-    shape, columns, row_axis = tuple(out.shape[axis] for axis in axes), int(out.shape[-1]), axes.index(0)
-    pairs = bfloat16 and out.ndim == 2
+    columns, row_axis = capacity(out.shape[-1]), axes.index(0)
+    shape = (*(out.shape[axis] for axis in axes[:-1]), columns)
+    pairs = bfloat16 and out.ndim == 2 and all(isinstance(x.shape[-1], int) for x in node.inputs)
+    if b.shape[-1] != columns:  # the product fills each row's whole capacity; nothing reads the surplus
+        b = storage.copy(b, allocate(Type(FLOAT, b.shape)))
+        b = replace(b, shape=(b.shape[0], columns))
     if pairs:
         a = _paired(storage, a.transposed((1, 0))).transposed((1, 0))
     with storage.done_once_if_constant(b):

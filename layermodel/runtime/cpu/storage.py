@@ -164,7 +164,7 @@ def _same_elements(a: View, b: View) -> bool:
 
 
 def _transposing_call(source: View, dest: View, origin: Origin) -> Call | None:
-    if len(dest.shape) == 2:
+    if len(dest.shape) == 2 and all(isinstance(size, int) for size in dest.shape):
         source, dest = source.broadcast((1, *source.shape)), dest.broadcast((1, *dest.shape))
     if (
         len(dest.shape) != 3
