@@ -80,7 +80,7 @@ def summarise(results):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("-k", action="append", metavar="SUBSTRING", help="only cases whose name holds it")
-    parser.add_argument("--seconds", type=float, default=0.1, help="for each contestant of each case")
+    parser.add_argument("--seconds", type=float, default=0.05, help="for each contestant of each case")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write all figures here")
     parser.add_argument(
         "--one-thread", action="store_true", help="CPU time on one thread, for a busy machine"

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 _BLOCK_SECONDS = 0.004  # short calls are timed in blocks, so that reading the clock costs nothing
+_LONG_SECONDS = 0.5  # calls are timed three times or more, unless that takes longer than this
 
 
 @dataclass
@@ -52,7 +53,7 @@ def wait_until_idle():
 
 
 def seconds_per_call(call, budget, clock):
-    """The median over about `budget` seconds and at least two blocks, after a call that warms up."""
+    """The median over about `budget` seconds, after a call that warms up."""
 
     def block(calls):
         start = clock()
@@ -63,6 +64,6 @@ def seconds_per_call(call, budget, clock):
     wait_until_idle()
     call()
     deadline, times = clock() + budget, [block(1)]
-    while clock() < deadline or len(times) < 2:
+    while clock() < deadline or (len(times) < 3 and sum(times) < _LONG_SECONDS):
         times.append(block(math.ceil(_BLOCK_SECONDS / max(times[-1], 1e-6))))
     return statistics.median_low(times)

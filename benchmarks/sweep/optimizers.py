@@ -55,7 +55,7 @@ FOR_BOTH = {
     "adadelta": Setup(optimizers.AdadeltaOptimizer(RATE), rules.adadelta, "ee"),
     "rms_prop": Setup(optimizers.RmsPropOptimizer(RATE, 0.9, 0.5, EPSILON**2), rules.rms_prop, "ee"),
     "ftrl": Setup(optimizers.FtrlOptimizer(RATE, lambda1=1e-3), rules.ftrl, "ee"),
-    "storm": Setup(optimizers.StormOptimizer(RATE), rules.Storm, "e"),
+    "storm": Setup(optimizers.StormOptimizer(1.0), rules.Storm, "e"),
     "wngrad": Setup(optimizers.WngradOptimizer(), rules.Wngrad),
 }
 DENSE = FOR_BOTH | {
@@ -154,6 +154,8 @@ def dense(setup, shape):
 
 
 def sparse(setup, batch, rows, width):
+    torch.sparse.check_sparse_tensor_invariants.disable()  # the default, which warns unless it is asked for
+
     def look_up(batch, w):
         return functional.embedding_bag(batch[0], w, batch[1], mode="sum", sparse=True)
 

@@ -122,7 +122,7 @@ class Storm:
 
     def __call__(self, w, g, t, m):
         self.total += _squared_norm(g)
-        rate = RATE * (0.1 + self.total) ** (-1 / 3)
+        rate = (0.1 + self.total) ** (-1 / 3)
         w.sub_(m.lerp_(g, 10 * rate * rate), alpha=rate)
 
 

@@ -144,3 +144,20 @@ def test_each_metric_knows_its_direction():
     for name in ("loss", "log_loss", "a/rmse"):
         assert metrics.shortfall(name, 0.9) > metrics.shortfall(name, 0.8)
     assert metrics.shortfall("calibration", 1.01) < metrics.shortfall("calibration", 0.9)
+
+
+@pytest.mark.parametrize("name", ["grouped_auc", "ndcg", "mrr", "mean_average_precision", "recall"])
+def test_the_types_of_scores_and_groups_make_no_difference(name):
+    random, metric = np.random.default_rng(0), getattr(metrics, name)
+    labels, groups = random.integers(2, size=400), random.integers(-9, 9, 400)
+    scores = random.choice([-np.inf, -2.5, -1e-40, -0.0, 0.0, 1e-40, 1, 3, np.inf], 400).astype(np.float32)
+    wanted = metric(labels, scores.astype(np.float64), groups.astype(str))
+    for numbers in (groups, groups << 40, groups.astype(np.int8), groups.astype(np.uint64)):
+        assert metric(labels, scores, numbers) == pytest.approx(wanted, rel=1e-12)
+
+
+def test_float32_rows_are_summed_in_float64():
+    errors = np.full(20_001, 3e30, np.float32)
+    assert metrics.rmse(-errors, errors) == pytest.approx(2 * float(errors[0]), rel=1e-12)
+    with pytest.raises(DataError, match="finite"):
+        metrics.log_loss([1], np.float32([np.inf]), logits=True)

@@ -6,8 +6,11 @@ from numpy.typing import ArrayLike
 from layermodel.errors import DataError
 from layermodel.graph import Array
 from layermodel.training.metrics.base import (
+    LARGEST,
     Metric,
     column,
+    floats,
+    lies_within,
     refuse_unless,
     row_weights,
     shares,
@@ -19,7 +22,8 @@ _LEAST_PROBABILITY = float(np.finfo(np.float64).eps)
 
 
 def sigmoid(logits: Array) -> Array:
-    return np.exp(-np.logaddexp(0, -logits))
+    with np.errstate(over="ignore"):
+        return 1 / (1 + np.exp(-_wide(logits)))
 
 
 def log_loss(
@@ -27,24 +31,18 @@ def log_loss(
 ) -> Metric:
     """Mean binary cross-entropy in nats. With `logits=True` it is exact for confident predictions too."""
     y = shares(labels, "labels")
-    if logits:
-        z = column(predictions, "logits", len(y))
-        refuse_unless(np.isfinite(z), z, "logits", "They must be finite.")
-        losses = np.logaddexp(0, z) - y * z
-    else:
-        p = np.clip(shares(predictions, "probabilities", len(y)), _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
-        losses = -y * np.log(p) - (1 - y) * np.log1p(-p)
-    return weighted_mean(losses, row_weights(weights, len(y)), "natural logarithm")
+    return _log_loss(y, predictions, row_weights(weights, len(y)), logits)
 
 
 def normalized_entropy(
     labels: ArrayLike, predictions: ArrayLike, weights: ArrayLike | None = None, *, logits: bool = False
 ) -> Metric:
     """Log loss divided by that of predicting these rows' own positive rate everywhere."""
-    loss = log_loss(labels, predictions, weights, logits=logits)
     y = shares(labels, "labels")
-    rate = weighted_mean(y, row_weights(weights, len(y)), "")
-    if not 0 < rate < 1:
+    w = row_weights(weights, len(y))
+    loss = _log_loss(y, predictions, w, logits)
+    rate = weighted_mean(_wide, [y], w, "")
+    if not 0 < rate < 1 or (w is not None and not np.any((y < 1) & (w > 0))):
         return undefined("the labels hold one class only")
     entropy = -rate * np.log(rate) - (1 - rate) * np.log1p(-rate)
     return Metric(loss / entropy, "log loss over the entropy of these rows' positive rate")
@@ -55,45 +53,85 @@ def calibration(
 ) -> Metric:
     """The sum of the predicted probabilities over the sum of the labels. 1 is right."""
     y = shares(labels, "labels")
-    p = (
-        sigmoid(column(predictions, "logits", len(y)))
-        if logits
-        else shares(predictions, "probabilities", len(y))
-    )
+    p = column(predictions, "logits", len(y)) if logits else shares(predictions, "probabilities", len(y))
     w = row_weights(weights, len(y))
-    if not np.sum(w * y):
+    actual = weighted_mean(_wide, [y], w, "")
+    if not actual > 0:
         return undefined("no label is positive")
-    return Metric(np.sum(w * p) / np.sum(w * y), "predicted over actual positives; 1 is right")
+    predicted = weighted_mean(sigmoid if logits else _wide, [p], w, "")
+    return Metric(predicted / actual, "predicted over actual positives; 1 is right")
 
 
 def rmse(labels: ArrayLike, predictions: ArrayLike, weights: ArrayLike | None = None) -> Metric:
     """The root of the mean squared error."""
     y = column(labels, "labels")
-    errors = column(predictions, "predictions", len(y)) - y
-    mean = weighted_mean(errors**2, row_weights(weights, len(y)), "in the label's unit")
+    columns = [column(predictions, "predictions", len(y)), y]
+    mean = weighted_mean(_squared_errors, columns, row_weights(weights, len(y)), "in the label's unit")
     return Metric(np.sqrt(mean), mean.note)
 
 
 def multiclass_log_loss(labels: ArrayLike, logits: ArrayLike, weights: ArrayLike | None = None) -> Metric:
     """Mean cross-entropy in nats of the softmax of `logits` [rows, classes]. Labels are class numbers."""
     y, z = _classes(labels, logits)
-    losses = np.logaddexp.reduce(z, axis=1) - z[np.arange(len(y)), y]
-    return weighted_mean(losses, row_weights(weights, len(y)), "natural logarithm")
+    return weighted_mean(_softmax_losses, [y, z], row_weights(weights, len(y)), "natural logarithm")
 
 
 def accuracy(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None = None) -> Metric:
     """The share of rows whose class has the highest of `scores` [rows, classes]."""
     y, z = _classes(labels, scores)
-    best = z == z.max(axis=1, keepdims=True, initial=-np.inf)
-    hits = best[np.arange(len(y)), y] / best.sum(axis=1)
-    return weighted_mean(hits, row_weights(weights, len(y)), "tied classes share a row's credit")
+    return weighted_mean(_credits, [y, z], row_weights(weights, len(y)), "tied classes share a row's credit")
+
+
+def _wide(x: Array) -> Array:
+    return np.asarray(x, np.float64)
+
+
+def _log_loss(y: Array, predictions: ArrayLike, weights: Array | None, logits: bool) -> Metric:
+    if logits:
+        z = column(predictions, "logits", len(y), (-LARGEST, LARGEST), "They must be finite.")
+        return weighted_mean(_losses_of_logits, [y, z], weights, "natural logarithm")
+    p = shares(predictions, "probabilities", len(y))
+    return weighted_mean(_losses_of_probabilities, [y, p], weights, "natural logarithm")
+
+
+def _losses_of_logits(y: Array, z: Array) -> Array:
+    z = _wide(z)
+    return np.maximum(z, 0) - y * z + np.log1p(np.exp(-np.abs(z)))
+
+
+def _losses_of_probabilities(y: Array, p: Array) -> Array:
+    y, p = _wide(y), _wide(p).clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+    return (y - 1) * np.log1p(-p) - y * np.log(p)
+
+
+def _squared_errors(predictions: Array, y: Array) -> Array:
+    return np.square(_wide(predictions) - _wide(y))
+
+
+def _below_best(z: Array) -> Array:
+    """Each score less its row's highest, as [classes, rows], since NumPy reduces short rows slowly."""
+    by_class = np.array(z.T, np.float64, order="C")
+    by_class -= by_class.max(0)
+    return by_class
+
+
+def _softmax_losses(y: Array, z: Array) -> Array:
+    below = _below_best(z)
+    own = below[y, np.arange(len(y))]
+    return np.log(np.exp(below, out=below).sum(0)) - own
+
+
+def _credits(y: Array, z: Array) -> Array:
+    best = _below_best(z) == 0
+    return best[y, np.arange(len(y))] / best.sum(0, np.int32)
 
 
 def _classes(labels: ArrayLike, scores: ArrayLike) -> tuple[Array, Array]:
-    y, z = column(labels, "labels"), np.asarray(scores, np.float64)
+    y, z = column(labels, "labels"), floats(scores)
     if z.ndim != 2 or len(z) != len(y):
         raise DataError(f"The scores have the shape {list(z.shape)}. Give [{len(y)}, classes].")
-    refuse_unless(np.isfinite(z), z, "scores", "They must be finite.")
+    if not lies_within(z, -LARGEST, LARGEST):
+        refuse_unless(np.isfinite(z), z, "scores", "They must be finite.")
     known = (y >= 0) & (y < z.shape[1]) & (y == np.floor(y))
     refuse_unless(known, y, "labels", f"They must be class numbers from 0 to {z.shape[1] - 1}.")
     return y.astype(np.int64), z

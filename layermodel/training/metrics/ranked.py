@@ -5,9 +5,10 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from layermodel.errors import DataError, ModelError
+from layermodel.errors import ModelError
 from layermodel.graph import Array
 from layermodel.training.metrics.base import (
+    LARGEST,
     Metric,
     binary_labels,
     column,
@@ -15,56 +16,11 @@ from layermodel.training.metrics.base import (
     row_weights,
     undefined,
 )
+from layermodel.training.metrics.lists import Lists, running_totals, within
 
 MAX_GRADE = 100  # 2^label must fit float32, in which nets compute
 Empty = Literal["skip", "zero", "one"]
 _EMPTY_RULES = {"skip": "skipped", "zero": "counted as 0", "one": "counted as 1"}
-
-
-class _Lists:
-    """Rows sorted by group, then by falling score. A tie is a run of equal scores within a group."""
-
-    def __init__(self, scores: ArrayLike, groups: ArrayLike | None, rows: int) -> None:
-        score = column(scores, "scores", rows)
-        self.order = np.argsort(-score)
-        group = np.zeros(rows, np.int64)
-        if groups is not None:
-            if np.shape(groups) != (rows,):
-                raise DataError(f"The groups have the shape {list(np.shape(groups))}. Give one per row.")
-            group = np.unique(np.asarray(groups), return_inverse=True)[1]
-            self.order = self.order[np.argsort(group[self.order], kind="stable")]
-        self.group, score = group[self.order], score[self.order]
-        opens_group = np.diff(self.group, prepend=-1) != 0
-        opens_tie = opens_group.copy()
-        opens_tie[1:] |= score[1:] != score[:-1]
-        self.tie = np.cumsum(opens_tie) - 1
-        self._group_start = np.flatnonzero(opens_group)[self.group]
-        self._tie_start = np.flatnonzero(opens_tie)[self.tie]
-
-    @property
-    def rank(self) -> Array:
-        return np.arange(1, len(self.order) + 1) - self._group_start
-
-    @property
-    def place_in_tie(self) -> Array:
-        return np.arange(len(self.order)) - self._tie_start
-
-    def within(self, k: int | None) -> Array:
-        if k is not None and k < 1:
-            raise ModelError(f"The cut-off k is {k}. It must be 1 or more.")
-        return self.rank <= (len(self.order) if k is None else k)
-
-    def per_group(self, values: Array | None = None) -> Array:
-        return np.bincount(self.group, values)
-
-    def in_tie(self, values: Array | None = None) -> Array:
-        """For each row, the total over its tie; by default the tie's size."""
-        return np.bincount(self.tie, values)[self.tie]
-
-    def above_tie(self, values: Array) -> Array:
-        """For each row, the total over the rows of its group with higher scores."""
-        running = np.cumsum(values) - values
-        return running[self._tie_start] - running[self._group_start]
 
 
 def _ordered_pairs(
@@ -72,11 +28,18 @@ def _ordered_pairs(
 ) -> tuple[Array, Array, Array]:
     """Per group, the weight of rightly ordered pairs, of all pairs, and of rows."""
     y = binary_labels(labels)
-    lists = _Lists(scores, groups, len(y))
-    y, w = y[lists.order], row_weights(weights, len(y))[lists.order]
-    positive, negative = w * y, w * (1 - y)
-    right = lists.per_group(negative * (lists.above_tie(positive) + lists.in_tie(positive) / 2))
-    return right, lists.per_group(positive) * lists.per_group(negative), lists.per_group(w)
+    lists, w = Lists(y, scores, groups), row_weights(weights, len(y))
+    positive, negative = lists.labels, 1 - y.take(lists.order)
+    if w is not None:
+        w = w.take(lists.order)
+        positive, negative = positive * lists.of_all_rows(w), negative * w
+    # Summed from the last row up, so that the negatives below a tie are a difference from the group's end.
+    later = running_totals(negative[::-1])[::-1]
+    at_bounds = later.take(lists.group_bounds)
+    below = (later.take(lists.tie_start) + later.take(lists.tie_stop)) / 2 - lists.spread(at_bounds[1:])
+    positives = lists.per_group(positive)
+    negatives = np.add.reduceat(negative, lists.group_bounds[:-1], dtype=np.float64)
+    return lists.per_group(positive * below), positives * negatives, positives + negatives
 
 
 def auc(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None = None) -> Metric:
@@ -121,16 +84,18 @@ def ndcg(
     """
     if gain not in ("exponential", "linear"):
         raise ModelError(f"The gain {gain!r} is unknown. Use 'exponential' or 'linear'.")
-    gains = _grades(labels)
+    grades = _grades(labels)
     if gain == "exponential":
-        refuse_unless(gains <= MAX_GRADE, gains, "labels", f"The gain 2^label needs {MAX_GRADE} or less.")
-        gains = np.exp2(gains) - 1
+        refuse_unless(grades <= MAX_GRADE, grades, "labels", f"The gain 2^label needs {MAX_GRADE} or less.")
+    lists = Lists(grades, scores, groups)
+    gains = np.exp2(lists.labels) - 1 if gain == "exponential" else lists.labels
 
-    def discounted(lists: _Lists) -> Array:
-        expected = lists.in_tie(gains[lists.order]) / lists.in_tie()
-        return lists.per_group(expected * lists.within(k) / np.log2(lists.rank + 1))
+    def discounted(values: Array, ranks: Array) -> Array:
+        return lists.per_group(values * within(ranks, k) / np.log2(ranks + 1))
 
-    found, ideal = (discounted(_Lists(by, groups, len(gains))) for by in (scores, gains))
+    best, best_ranks = lists.ideal()
+    found = discounted(lists.in_tie(gains) / lists.tie_size, lists.rank)
+    ideal = discounted(gains.take(best), best_ranks)
     return _mean_share(found, ideal, empty, f"gain {'label' if gain == 'linear' else '2^label - 1'}")
 
 
@@ -144,7 +109,7 @@ def recall(
 ) -> Metric:
     """The share of a group's relevant rows (label above 0) that are in its first k, averaged over groups."""
     lists, relevant = _relevant(labels, scores, groups)
-    found = lists.per_group(lists.in_tie(relevant) / lists.in_tie() * lists.within(k))
+    found = lists.per_group(lists.in_tie(relevant) / lists.tie_size * within(lists.rank, k))
     return _mean_share(found, lists.per_group(relevant), empty, "relevant: label above 0")
 
 
@@ -153,9 +118,9 @@ def mrr(
 ) -> Metric:
     """Mean reciprocal rank of each group's first relevant row (label above 0)."""
     lists, relevant = _relevant(labels, scores, groups)
-    size, hits = lists.in_tie(), lists.in_tie(relevant).astype(np.int64)
+    size, hits = lists.tie_size, lists.in_tie(relevant).astype(np.int64)
     later = size - lists.place_in_tie - 1
-    possible = (lists.above_tie(relevant) == 0) & (hits > 0) & (later >= hits - 1)
+    possible = np.flatnonzero((lists.above_tie(relevant) == 0) & (later >= hits - 1))
     log_factorial = np.cumsum(np.log(np.maximum(np.arange(size.max(initial=0) + 1), 1)))
 
     def log_choose(n: Array, r: Array) -> Array:
@@ -173,22 +138,19 @@ def mean_average_precision(
 ) -> Metric:
     """The precision at each relevant row (label above 0), averaged within each group and then over groups."""
     lists, relevant = _relevant(labels, scores, groups)
-    size, hits = lists.in_tie(), lists.in_tie(relevant)
+    size, hits = lists.tie_size, lists.in_tie(relevant)
     earlier = lists.above_tie(relevant) + lists.place_in_tie * (hits - 1) / np.maximum(size - 1, 1)
     found = lists.per_group(hits / size * (earlier + 1) / lists.rank)
     return _mean_share(found, lists.per_group(relevant), empty, "relevant: label above 0")
 
 
 def _grades(labels: ArrayLike) -> Array:
-    grades = column(labels, "labels")
-    refuse_unless((grades >= 0) & np.isfinite(grades), grades, "labels", "Relevance is finite and 0 or more.")
-    return grades
+    return column(labels, "labels", None, (0, LARGEST), "Relevance is finite and 0 or more.")
 
 
-def _relevant(labels: ArrayLike, scores: ArrayLike, groups: ArrayLike | None) -> tuple[_Lists, Array]:
-    grades = _grades(labels)
-    lists = _Lists(scores, groups, len(grades))
-    return lists, (grades[lists.order] > 0).astype(np.float64)
+def _relevant(labels: ArrayLike, scores: ArrayLike, groups: ArrayLike | None) -> tuple[Lists, Array]:
+    lists = Lists(_grades(labels), scores, groups)
+    return lists, (lists.labels > 0).astype(np.float64)
 
 
 def _mean_share(found: Array, possible: Array, empty: Empty, convention: str) -> Metric:
