@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from layermodel.errors import FormatError
-from layermodel.interop import caffe2, onnx
+from layermodel.interop import caffe2, onnx, tensorflow
 from layermodel.serving import Predictor
 from layermodel.serving.saved_model import FORMAT
 from layermodel.serving.storage import TENSORS, PathLike
@@ -26,6 +26,8 @@ LOADERS = [
     Loader("saved model", lambda path: FORMAT.exists(path) or (path / TENSORS).exists(), Predictor.load),
     Loader("Caffe2 init_net.pb and predict_net.pb", caffe2.is_net_pair, caffe2.load),
     Loader("Caffe2 minidb", caffe2.is_minidb, caffe2.load),
+    Loader("TensorFlow SavedModel", tensorflow.is_saved_model, tensorflow.load, tensorflow.describe),
+    Loader("TensorFlow GraphDef", tensorflow.is_graph_def, tensorflow.load, tensorflow.describe),
     Loader("ONNX", onnx.is_onnx, onnx.load, onnx.describe),
 ]
 
