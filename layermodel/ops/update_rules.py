@@ -191,7 +191,7 @@ def storm(
     moment, total = state.per_element("moment"), state.per_parameter("grad_sq_sum", initial)
     total.value += squared_norm(grad)
     rate = rate * (beta + total.value) ** (-1 / 3)
-    moment.value = grad + (1 - momentum * rate * rate) * (moment.value - grad)
+    moment.value += momentum * rate * rate * (grad - moment.value)  # 1 minus this factor would round to 1
     return weight - rate * moment.value
 
 

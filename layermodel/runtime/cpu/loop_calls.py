@@ -188,7 +188,8 @@ def _best_vector_axis(body: Body, sizes: Sequence[int], first: int) -> tuple[int
                 if step.op == "add_to" and (varies[-1] or not stride):
                     break  # two lanes might add to one element
                 scattered = varies[-1] or (stride != size and (stored or stride != 0))
-                cycles += _GATHER_CYCLES * (scattered and not operand.is_counter)
+                if scattered and not operand.is_counter:
+                    cycles += 3 if stride == 2 * size and not varies[-1] else _GATHER_CYCLES
                 cycles += _MEMORY_CYCLES * step.detail.far * target().lanes * size // CACHE_LINE
                 varies[-1] |= stride != 0
         else:

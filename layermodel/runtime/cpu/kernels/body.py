@@ -117,6 +117,9 @@ class Emitter:
         pointer, spread = self._locate(address, indices, place, lanes)
         if spread is None:
             pointer.store(value.splat(lanes.width), lanes.mask)
+        elif mask := self._every_other(address, indices, lanes):
+            value = value.splat(lanes.width)
+            pointer.store(value.shuffle(value, [lane // 2 for lane in range(mask.lanes)]), mask)
         else:
             pointer.scatter(spread, value, lanes.mask)
 
@@ -170,11 +173,25 @@ class Emitter:
         ):
             lanes = ONE_LANE
         pointer, spread = self._locate(address, indices, place, lanes)
-        return (
-            pointer.load(dtype, lanes.width, lanes.mask)
-            if spread is None
-            else pointer.gather(spread, dtype, lanes.mask)
+        if spread is None:
+            return pointer.load(dtype, lanes.width, lanes.mask)
+        if mask := self._every_other(address, indices, lanes):
+            both = pointer.load(dtype, mask.lanes, mask)
+            return both.shuffle(both, range(0, mask.lanes, 2))
+        return pointer.gather(spread, dtype, lanes.mask)
+
+    def _every_other(self, address: Address, indices: Sequence[Num], lanes: Lanes) -> Num | None:
+        """For one half of interleaved pairs, such as FTRL's state: the mask of a twice as wide vector."""
+        operand = self.body.operands[address.operand]
+        if operand.strides[lanes.axis] != 2 * np.dtype(operand.dtype).itemsize or any(
+            x.lanes > 1 for x in indices
+        ):
+            return None
+        used, unused = (
+            lanes.mask or self.code.number(1, BOOL, lanes.width),
+            self.code.number(0, BOOL, lanes.width),
         )
+        return used.shuffle(unused, [lane // 2 + lane % 2 * lanes.width for lane in range(2 * lanes.width)])
 
     def _locate(
         self, address: Address, indices: Sequence[Num], place: Place, lanes: Lanes
