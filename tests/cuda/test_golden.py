@@ -16,7 +16,7 @@ from tests.ops.checks import check_executor
 from tests.ops.samples import all_cases
 
 OPERATOR_CASES = all_cases()
-QUICK = {"optim_sparse_adam", "layer_batch_norm_2d", "SparseLengthsWeightedSum", "ListwiseSoftmaxLoss"}
+QUICK = {"optim_sparse_adam", "layer_batch_norm_2d", "SparseLengthsWeightedSum"}
 
 
 def quick_or_slow(names):

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from layermodel import ops
 from layermodel.errors import DataError
 from tests.compiler.random_graphs import RandomGraph
 from tests.cuda import graphs
@@ -72,3 +73,19 @@ def test_every_kernel_compiles_for_sm_90(seeds, monkeypatch):
     assert done.returncode == 0, done.stderr
     fixed = {"offsets", "item_rows", "running_total", "sort_keys", "mark_groups", "write_groups"}
     assert set(done.stdout.split()) == {"loop", *fixed}
+
+
+def test_arrays_of_other_types_are_declined(kernels):
+    a, b = np.ones((4, 2), np.float32), np.ones(8, np.float32)
+    executable = on_gpu(graphs.traced(lambda a, b: [ops.reshape(a, [a.size]) + b], a, b))
+    assert executable((a[:3], b[:6]))["y0"].tolist() == [2] * 6
+    for arrays in [(a, b[:6]), (a.T, b), (a, b[:, None]), (a, b.astype(np.float64)), (a, b.tolist()), (a,)]:
+        assert executable(arrays) is None
+
+
+def test_groups_whose_count_is_tied_to_a_size_get_no_kernel(kernels):
+    ids, per_group = np.int64([4, 9, 4]), np.int64([1, 2])
+    graph = graphs.traced(lambda ids, x: [ops.unique(ids)[0] + x], ids, per_group, fixed=[1])
+    executable = on_gpu(graph)
+    assert [node.op.name for node in executable.array_nodes] == ["GroupIds"]
+    assert_agrees(executable, graph, (ids, per_group))

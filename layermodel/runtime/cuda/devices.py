@@ -1,6 +1,8 @@
 """Devices: copying to and from them, and recording work for replay. All CUDA-only calls are here."""
 
+import gc
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
@@ -13,6 +15,7 @@ from layermodel.errors import ModelError
 from layermodel.graph import Array
 
 Launch = Callable[[], object]
+_capturing = threading.Lock()  # CUDA allows no second capture during one, and no wait for a whole device
 
 
 class Device:
@@ -75,7 +78,10 @@ class CudaDevice(Device):
     def mailbox(self, dest: Array) -> tuple[Array, Launch]:
         """The bytes cross the bus while the last step's updates, which may read `dest`, are still running."""
         box, landing = torch.empty(len(dest), dtype=torch.uint8, pin_memory=True), torch.empty_like(dest)
-        torch.cuda.synchronize(self.place)  # queued work may still use the memory that `landing` was given
+        with _capturing:
+            torch.cuda.synchronize(
+                self.place
+            )  # queued work may still use the memory that `landing` was given
 
         def send() -> None:
             with torch.cuda.stream(self._copying):
@@ -87,7 +93,8 @@ class CudaDevice(Device):
 
     def record(self, launches: Sequence[Launch]) -> Launch:
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=self._recording, capture_error_mode="thread_local"):
+        gc.collect()  # an old graph that was freed during the capture would spoil it
+        with _capturing, torch.cuda.graph(graph, stream=self._recording, capture_error_mode="thread_local"):
             launch_all(launches)
         return graph.replay
 

@@ -125,17 +125,17 @@ class PlacedExecutable:
             return None
         with self._lock:
             held = list(arrays)
-            for slot in self._written:
+            visiting = [slot for slot in self._written if type(arrays[slot]) is not Resident]
+            for slot in visiting:
                 held[slot] = self._visitors.hold(str(slot), arrays[slot])
-                if not held[slot].writable:
-                    return None
+            if not all(held[slot].writable for slot in self._written):
+                return None
             try:
                 outputs = self._run(dict(zip(self._graph.inputs, held)), dict(known))
             except LayerModelError as error:
                 raise self._explained(error, held, known) from None
-            for slot in self._written:
-                if held[slot] is not arrays[slot]:
-                    held[slot].read()
+            for slot in visiting:
+                held[slot].read()
         return outputs
 
     def _run(self, values: Values, known: Known) -> dict[str, Array]:
@@ -143,7 +143,11 @@ class PlacedExecutable:
         outputs = {name: values[value].copy() for name, value in wanted.items() if value.node is None}
         for stage in self.stages:
             device = stage.device if isinstance(stage, _DeviceStage) else None
-            arrays = [self._moved(values, x, device) for x in stage.graph.inputs if x in values]
+            arrays = [
+                self._moved(values, x, device) if x.node else values[x]
+                for x in stage.graph.inputs
+                if x in values
+            ]
             values.update(zip(stage.graph.outputs.values(), stage.run(arrays, known)))
         for name, value in wanted.items():
             if name not in outputs:

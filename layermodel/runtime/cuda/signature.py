@@ -1,6 +1,7 @@
 """Input types and sizes, taken apart in advance: the GPU waits while a step works them out."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from layermodel.graph import Array, Dim, Size, Value, sizes
 from layermodel.runtime.array import Known
 from layermodel.runtime.resident import Resident
 
-_KINDS = (np.ndarray, Resident)
+_KINDS = frozenset({np.ndarray, Resident})
 
 
 def evaluator(wanted: Sequence[Size]) -> Callable[[Known], list[int]]:
@@ -22,24 +23,22 @@ def evaluator(wanted: Sequence[Size]) -> Callable[[Known], list[int]]:
 
 class Signature:
     def __init__(self, inputs: Sequence[Value]) -> None:
-        self._dtypes = [value.dtype for value in inputs]
-        self._ranks = [value.ndim for value in inputs]
-        axes = [(i, axis, size) for i, value in enumerate(inputs) for axis, size in enumerate(value.shape)]
-        self._fixed = [(i, axis, size) for i, axis, size in axes if not isinstance(size, Dim)]
-        self._symbols = [(i, axis, symbol) for i, axis, size in axes if (symbol := sizes.lone_symbol(size))]
-        self._formulas = [x for x in axes if isinstance(x[2], Dim) and not sizes.lone_symbol(x[2])]
+        self._dtypes, self._ranks = [value.dtype for value in inputs], [value.ndim for value in inputs]
+        axes = [size for value in inputs for size in value.shape]
+        self._symbols = {symbol: i for i, size in enumerate(axes) if (symbol := sizes.lone_symbol(size))}
+        self._axes = [size if isinstance(size, int) else 0 for size in axes]
+        self._varying = [i for i, size in enumerate(axes) if isinstance(size, Dim)]
+        self._evaluate = evaluator([axes[i] for i in self._varying])
 
     def bind(self, arrays: Sequence[Array]) -> Known | None:
         """The symbols' values, or None if the arrays do not fit."""
-        if not all(type(array) in _KINDS for array in arrays) or [a.dtype for a in arrays] != self._dtypes:
+        if not _KINDS.issuperset(map(type, arrays)) or [array.dtype for array in arrays] != self._dtypes:
             return None
         shapes = [array.shape for array in arrays]
         if list(map(len, shapes)) != self._ranks:
             return None
-        known = {symbol: shapes[i][axis] for i, axis, symbol in self._symbols}
-        fits = (
-            all(shapes[i][axis] == size for i, axis, size in self._fixed)
-            and all(shapes[i][axis] == known[symbol] for i, axis, symbol in self._symbols)
-            and all(shapes[i][axis] == sizes.evaluate(size, known) for i, axis, size in self._formulas)
-        )
-        return known if fits else None
+        axes, wanted = list(chain.from_iterable(shapes)), self._axes.copy()
+        known = {symbol: axes[i] for symbol, i in self._symbols.items()}
+        for i, size in zip(self._varying, self._evaluate(known)):
+            wanted[i] = size
+        return known if axes == wanted else None
