@@ -19,6 +19,7 @@ LAYER_SECTIONS = {
     "Ids": ["sparse_lookup", "id_weights", "id_maps", "sparse_to_dense"],
     "Raw features": ["features"],
     "Ranking": ["ranking"],
+    "Networks from other frameworks": ["imported"],
     "Joining and selecting": ["shapes", "functional"],
     "Dropout, sampling and collecting": ["dropout", "sampling", "collectors"],
     "Losses": ["lr_loss", "losses", "softmax_loss", "loss_weights"],
@@ -126,7 +127,9 @@ def method(name, cls):
 def stub():
     found = built_in_layers()
     operators = [
-        name for name, op in OPERATORS.items() if op.function.__module__.startswith("layermodel.ops.")
+        name
+        for name, op in OPERATORS.items()
+        if op.function.__module__.startswith("layermodel.ops.") and not name.startswith(("Onnx", "Tf"))
     ]
     lines = [
         f"# {NOTICE}",

@@ -12,6 +12,7 @@ from layermodel.layers.dropout import (
 from layermodel.layers.functional import Functional, SelectRecordByContext
 from layermodel.layers.id_maps import MapToRange, MergeIdLists, SparseFeatureHash
 from layermodel.layers.id_weights import BucketWeighted, PositionWeighted
+from layermodel.layers.imported import Imported
 from layermodel.layers.interactions import BlobWeightedSum, PairwiseSimilarity
 from layermodel.layers.linear import FC, AddBias, FCWithBootstrap, FCWithoutBias, SamplingTrainableMixin
 from layermodel.layers.loss_weights import AdaptiveWeight, ConstantWeight, HomotopyWeight
@@ -92,6 +93,7 @@ __all__ = [
     "IdListWithEvicted",
     "IdScoreList",
     "IdScoreListWithEvicted",
+    "Imported",
     "InstantiationContext",
     "LabelSmooth",
     "LastNWindowCollector",

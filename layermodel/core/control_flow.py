@@ -65,6 +65,9 @@ def Scan(
     default, and a direction of 1 goes backwards.
     """
 
+    if num_scan_inputs < 1 or not 0 <= carried <= len(inputs) - num_scan_inputs:
+        raise ModelError(f"{len(inputs)} inputs cannot be {carried} carried and {num_scan_inputs} scanned.")
+
     def backwards(x: Value, directions: Sequence[int], position: int) -> Value:
         reverse = position < len(directions) and directions[position]
         return ops.gather(x, -ops.arange(x.shape[0]) + (x.shape[0] - 1)) if reverse else x

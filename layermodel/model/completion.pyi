@@ -235,7 +235,12 @@ class LayerMethods:
     ) -> Any:
         """`x @ w.T` for a vector per row, with `w` of shape [output_dims, K] and drawn as in `FC`."""
     def FactorizationMachine(
-        self, input_record: Any, output_dims: int = 1, name: str = "factorization_machine", **kwargs: Any
+        self,
+        input_record: Any,
+        output_dims: int = 1,
+        weight_optim: Any = None,
+        name: str = "factorization_machine",
+        **kwargs: Any,
     ) -> Any:
         """The sum of the dot products of all pairs of fields, in linear time: (n, dim) -> (output_dims,)."""
     def FeatureSparseToDense(
@@ -299,6 +304,18 @@ class LayerMethods:
         self, input_record: Any, chances: Any, replacements: Any, name: str = "id_dropout", **kwargs: Any
     ) -> Any:
         """In training, replace an id with the probability that the blob `chances` holds at that id."""
+    def Imported(
+        self,
+        input_record: Any,
+        init_net: Any,
+        predict_net: Any,
+        trainable: Any = True,
+        weight_optim: Any = None,
+        weight_reg: Any = None,
+        name: str = "imported",
+        **kwargs: Any,
+    ) -> Any:
+        """Run a network that is given as an init net and a predict net, such as those of `onnx.to_nets`."""
     def InBatchSoftmaxLoss(
         self, input_record: Any, name: str = "in_batch_softmax_loss", **kwargs: Any
     ) -> Any:
@@ -491,6 +508,7 @@ class LayerMethods:
         regularizer: Any = None,
         use_external_weights: bool = False,
         uniform_weight_init_scale_numerator: float = 1.0,
+        half_precision: bool = False,
         **kwargs: Any,
     ) -> Any:
         """Look ids up in a table `w` of shape [categorical_limit, *inner_shape], and pool each row's embeddings."""
@@ -590,6 +608,7 @@ class LayerMethods:
     Flatten: _Operator
     FlattenToVec: _Operator
     Float16Lookup: _Operator
+    Float16UniformFill: _Operator
     Floor: _Operator
     Ftrl: _Operator
     GE: _Operator
@@ -753,6 +772,7 @@ class LayerMethods:
     Summarize: _Operator
     SwapIds: _Operator
     Swish: _Operator
+    TableRows: _Operator
     Tanh: _Operator
     TensorFill: _Operator
     TopK: _Operator

@@ -101,11 +101,13 @@ def convolve(x: Value, filters: Value, window: Window, groups: int = 1) -> Value
     if groups == 1:
         rows = ops.reshape(patches, (batch, sizes.count(output), taps * depth))
         product = rows @ ops.transpose(ops.reshape(filters, (count, taps * depth)))
+    elif depth == 1:  # a product per group would leave the kernel's tiles empty
+        cells = ops.reshape(patches, (batch, sizes.count(output), taps, groups, 1))
+        weights = ops.transpose(ops.reshape(filters, (groups, count // groups, taps)), (2, 0, 1))
+        product = ops.reduce_sum(cells * weights, 2)
     else:
-        places = batch * sizes.count(output)
-        rows = ops.move_axis(ops.reshape(patches, (places, taps, groups, depth)), 2, 0)
-        weights = ops.transpose(ops.reshape(filters, (groups, count // groups, taps * depth)))
-        product = ops.move_axis(ops.reshape(rows, (groups, places, taps * depth)) @ weights, 0, 1)
+        parts = zip(ops.split(x, [depth] * groups, -1), ops.split(filters, [count // groups] * groups, 0))
+        return ops.concat([convolve(*part, window) for part in parts], -1)
     return ops.reshape(product, (batch, *output, count))
 
 

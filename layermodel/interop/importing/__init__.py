@@ -1,4 +1,4 @@
-"""What the importers share. Each fills a `Draft`, which `finish` turns into nets and `describe` into facts."""
+"""What importers share. Each fills a `Draft`, which `finish` turns into nets and `describe` into facts."""
 
 from layermodel.interop.importing import limits
 from layermodel.interop.importing.description import describe

@@ -14,17 +14,24 @@ from layermodel.interop.importing.selection import InputShapes, Selection, selec
 
 
 def describe(draft: Draft, input_shapes: InputShapes | None = None) -> dict[str, Any]:
-    """Plain data. `values` holds the type of each intermediate value, with sizes in terms of the inputs'."""
+    """Plain data. `values` holds the type of each intermediate value, with sizes in terms of the inputs'.
+
+    A value whose type could not be inferred has the `problem` too, and the type that the file declares.
+    """
     chosen = select(draft, input_shapes=input_shapes)
     # What the file says of intermediate values need not hold for the caller's shapes.
-    specs = _inferred(draft, chosen, {} if input_shapes else draft.declared)
+    specs, problems = _inferred(draft, chosen, {} if input_shapes else draft.declared)
     read = {name for step in chosen.steps for name in step.op.input}
     weights = sorted(read.intersection(draft.weights), key=lambda name: (-draft.weights[name].nbytes, name))
     nodes = dict.fromkeys(step.source for step in chosen.steps if step.op.type != "TensorFill")
     return {
         "inputs": [_entry(name, spec) for name, spec in chosen.inputs.items()],
         "outputs": [_entry(name, specs.get(name, TensorSpec())) for name in chosen.outputs],
-        "values": [_entry(name, specs[name]) for step in chosen.steps for name in step.op.output],
+        "values": [
+            _entry(name, specs[name]) | ({"problem": problems[name]} if name in problems else {})
+            for step in chosen.steps
+            for name in step.op.output
+        ],
         "operators": dict(Counter(source.kind for source in nodes).most_common()),
         "parameters": [_entry(name, specs[name]) | {"bytes": draft.weights[name].nbytes} for name in weights],
         "unsupported": chosen.unsupported(),
@@ -37,7 +44,9 @@ def _entry(name: str, spec: TensorSpec) -> dict[str, Any]:
     return {"name": name, "dtype": dtype, "shape": None if spec.shape is None else list(spec.shape)}
 
 
-def _inferred(draft: Draft, chosen: Selection, declared: dict[str, TensorSpec]) -> dict[str, TensorSpec]:
+def _inferred(
+    draft: Draft, chosen: Selection, declared: dict[str, TensorSpec]
+) -> tuple[dict[str, TensorSpec], dict[str, str]]:
     """Traces with sizes that have no value. Where that says too little, the file's word is taken."""
     graph = Graph()
     named: dict[str, Size] = {}
@@ -62,13 +71,16 @@ def _inferred(draft: Draft, chosen: Selection, declared: dict[str, TensorSpec]) 
         if spec.dtype is not None and spec.shape is not None:
             tracer.blob(name)
     specs = {name: TensorSpec(array.dtype, array.shape) for name, array in draft.weights.items()}
+    problems: dict[str, str] = {}
     for step in chosen.steps:
         specs |= {name: declared.get(name, TensorSpec()) for name in step.op.output}
         try:
             if not step.problems:
                 tracer.add(step.op)
-        except LayerModelError:
-            continue  # such as a convolution over an image of unknown size
+        except LayerModelError as error:
+            problems |= dict.fromkeys(
+                step.op.output, str(error)
+            )  # such as a convolution over an image of unknown size
     for name, value in tracer.blobs.items():
         specs[name] = TensorSpec(value.dtype, tuple(n if isinstance(n, int) else str(n) for n in value.shape))
-    return specs | chosen.inputs
+    return specs | chosen.inputs, problems

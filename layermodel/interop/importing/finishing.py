@@ -18,7 +18,7 @@ from layermodel.schema import Struct
 from layermodel.serving import Predictor, SavedModel
 from layermodel.serving.folding import evaluate
 from layermodel.serving.leaves import flat_record
-from layermodel.serving.pruning import pruned
+from layermodel.serving.pruning import nested_nets, pruned
 
 _NODES_SHOWN = 20
 
@@ -56,6 +56,9 @@ def finish(
         raise ModelError("The model has no outputs. Name some with outputs=[...].")
     weights = {name: array for name, array in draft.weights.items() if name not in chosen.inputs}
     ops = _folded(_without_copies([step.op for step in chosen.steps], chosen.outputs), weights)
+    # Such a tensor is a mask or a bound, whereas a saved model takes an infinite weight for a fault.
+    masks = [name for name, array in weights.items() if array.dtype.kind == "f" and _reaches_infinity(array)]
+    ops[:0] = [_fill(name, weights.pop(name)) for name in masks]
     if chosen.inputs:
         ops.insert(0, _expectation(chosen.inputs))
     net = pruned(NetDef(name=draft.name, op=ops), chosen.inputs, chosen.outputs)
@@ -92,13 +95,18 @@ def _folded(ops: list[Message], weights: dict[str, Array]) -> list[Message]:
     for op in ops:
         trained = [name for name in op.input if name in weights and weights[name].dtype.kind == "f"]
         # A weight with several uses must stay one parameter, or fine-tuning would let them drift apart.
-        if any(uses[name] > 1 and weights[name].ndim for name in trained) or not evaluate(op, values):
+        is_tied = any(uses[name] > 1 and weights[name].ndim for name in trained)
+        if is_tied or nested_nets(op) or not evaluate(op, values):  # a loop might never end
             result.append(op)
         elif trained:
             weights.update((name, values[name]) for name in op.output)
         else:
             result += [_fill(name, values[name]) for name in op.output]
     return result
+
+
+def _reaches_infinity(array: Array) -> bool:
+    return bool(np.isinf([array.min(initial=0), array.max(initial=0)]).any())
 
 
 def _fill(name: str, array: Array) -> Message:

@@ -23,7 +23,7 @@ class Selection:
         nodes: dict[str, list[str]] = {}
         for source, reason in (problem for step in self.steps for problem in step.problems):
             nodes.setdefault(f"{source.kind} ({reason})" if reason else source.kind, []).append(source.node)
-        return dict(sorted(nodes.items()))
+        return {what: list(dict.fromkeys(nodes[what])) for what in sorted(nodes)}
 
 
 def select(
@@ -83,7 +83,7 @@ def _spec(draft: Draft, name: str) -> TensorSpec:
 def _reshaped(name: str, spec: TensorSpec, shape: Sequence[int | str | None]) -> TensorSpec:
     if not isinstance(shape, list | tuple) or not all(isinstance(n, Integral | str | None) for n in shape):
         raise ArgumentError(
-            f"The shape of {name!r} is {shape!r}. Give a list of numbers, with None or a name for a free size."
+            f"The shape of {name!r} is {shape!r}. Give a list of numbers, and None for a free size."
         )
     if spec.shape is not None and len(shape) != len(spec.shape):
         raise ModelError(f"Input {name!r} has {len(spec.shape)} axes, so it cannot have shape {list(shape)}.")

@@ -67,7 +67,7 @@ onnx_graph_to_caffe2_net = to_nets
 
 
 def describe(model: ModelSource, input_shapes: InputShapes | None = None) -> dict[str, Any]:
-    """The types of the inputs, outputs and other values, the operators, the weights and what is unsupported."""
+    """The types of inputs, outputs and other values, the operators, the weights and what is unsupported."""
     return importing.describe(_draft(model), input_shapes)
 
 
@@ -105,7 +105,7 @@ def prepare(
 
 
 def prepare_zip_archive(file: PathLike | IO[bytes], device: str = "CPU", **choices: Any) -> Prepared:
-    """`prepare` for a zip of the model, named `__MODEL_PROTO`, and of raw values under their tensors' names."""
+    """`prepare` for a zip of the model, named `__MODEL_PROTO`, and of raw values by tensor name."""
     with opened_archive(file) as contents:
         from layermodel.interop.onnx.conversion import to_draft
 
@@ -125,7 +125,7 @@ def run_node(
     outputs_info: Any = None,
     opset_version: int | None = None,
 ) -> Outputs:
-    """Run one node, by default in the newest opset. `outputs_info` is not needed, since types are inferred."""
+    """Run one node, by default in the newest opset. `outputs_info` is not needed: types are inferred."""
     require_onnx()
     from onnx import ValueInfoProto, helper
 
@@ -134,12 +134,14 @@ def run_node(
     names = [name for name in node.input if name]
     if isinstance(inputs, list | tuple) and len(inputs) == len(names):
         inputs = dict(zip(names, inputs))  # a node may read one value twice
-    ends = (
+    takes, gives = (
         [ValueInfoProto(name=name) for name in dict.fromkeys(side) if name] for side in (names, node.output)
     )
     opset = helper.make_opsetid(node.domain, opset_version or NEWEST.get(domain_of(node), 1))
     return run_model(
-        helper.make_model(helper.make_graph([node], "node", *ends), opset_imports=[opset]), inputs, device
+        helper.make_model(helper.make_graph([node], "node", takes, gives), opset_imports=[opset]),
+        inputs,
+        device,
     )
 
 

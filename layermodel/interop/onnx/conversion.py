@@ -161,7 +161,7 @@ def _checked_version(
     if not domain and schema.since_version != defs.get_schema(node.op_type, max(opset, OLDEST)).since_version:
         raise Unsupported(f"its form before opset {OLDEST}")
     for name, attribute in attributes.items():
-        if name not in schema.attributes or attribute.type != int(schema.attributes[name].type):
+        if name not in schema.attributes or attribute.type != schema.attributes[name].type.value:
             raise Unsupported(f"attribute {name}")
     if missing := [
         name for name, known in schema.attributes.items() if known.required and name not in attributes

@@ -113,7 +113,8 @@ def _parsed(data: bytes, what: str) -> ModelProto:
     from onnx import ModelProto
 
     try:
-        return ModelProto.FromString(data)
+        model: ModelProto = ModelProto.FromString(data)
+        return model
     except DecodeError:
         raise FormatError(
             f"{what} is no ONNX model: it is cut short, damaged, nested too deeply or something else."

@@ -86,7 +86,7 @@ def update(kind: str, call: Call) -> None:
             raise Unsupported(f"attribute {key} = {value!r:.60}")
     if "" in call.inputs and "absent" not in operator.signature.parameters:
         raise Unsupported("a skipped input")
-    if seed is not None and call.op_type != "Copy":
+    if seed is not None:
         call.arguments["random_seed"] = int(np.float32(seed).view(np.uint32))
 
 
@@ -102,8 +102,6 @@ def _dropout(call: Call) -> None:
     ratio, is_test = call.arguments.pop("ratio", 0.5), call.arguments.pop("is_test", call.version > 6)
     if not is_test:
         call.inputs += [call.constant(ratio, np.float32), call.constant(True, np.bool_)]
-    if len(call.inputs) < 3 and len(call.outputs) == 1:
-        call.op_type, call.inputs = "Copy", call.inputs[:1]
 
 
 def _batch_normalization(call: Call) -> None:
@@ -153,7 +151,11 @@ def _scan(call: Call) -> None:
 
 def _label_encoder(call: Call) -> None:
     given = call.arguments
-    kinds = {"int64": (np.int64, -1), "float": (np.float32, -0.0), "string": (STRING, "_Unused")}
+    kinds: dict[str, Any] = {
+        "int64": (np.int64, -1),
+        "float": (np.float32, -0.0),
+        "string": (STRING, "_Unused"),
+    }
 
     def table(side: str) -> Any:
         for kind, (dtype, _) in kinds.items():

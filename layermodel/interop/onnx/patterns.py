@@ -1,4 +1,4 @@
-"""Groups of nodes that have a better form here: above all the loops that PyTorch writes for an EmbeddingBag."""
+"""Groups of nodes that have a better form here: above all, PyTorch's loops for an EmbeddingBag."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Bags(NamedTuple):
 
     pool: str
     offsets: Term
-    count: Term
+    number: Term
     table: Term
     ids: Term | None = None
     weights: Term | None = None
@@ -43,23 +43,30 @@ def rewrite_patterns(draft: Draft) -> None:
     steps, draft.steps = draft.steps, []
     for step in steps:
         outputs = list(step.op.output)
-        term = terms[outputs[0]] if len(outputs) == 1 and not step.problems else Term()
-        match term if [term.name] == outputs else None:
+        term = terms[outputs[0]] if outputs and not step.problems else Term()
+        match term if term.name in outputs else None:
             case Term("SequenceAt", [Term("SplitToSequence", [x, split], arguments), position]):
                 draft.add(
                     "OnnxSplitAt", [x.name, split.name, position.name], outputs, step.source, **arguments
                 )
-            case Term("Dropout", [x, _, Term(value=[False])]):
-                draft.add("Copy", [x.name], outputs, step.source)
-            case Term() if bags := _counted_bags(term) or _listed_bags(term):
+            case Term("Dropout", [x, *rest]) if not _is_training(rest, term.arguments):
+                draft.add("Copy", [x.name], outputs[:1], step.source)
+                step.op.output[0] = draft.fresh(outputs[0])  # it stays only if its mask is read
+                draft.steps.append(step)
+            case Term() if len(outputs) == 1 and (bags := _counted_bags(term) or _listed_bags(term)):
                 _add_lookup(draft, bags, outputs, step.source)
             case _:
                 draft.steps.append(step)
 
 
+def _is_training(options: Sequence[Term], arguments: dict[str, Any]) -> bool:
+    """Whether a Dropout has a `training_mode` that may be true."""
+    return len(options) + len(arguments.get("absent", ())) == 2 and options[-1].value != [False]
+
+
 def _add_lookup(draft: Draft, bags: Bags, outputs: list[str], source: Source) -> None:
     lengths = draft.fresh(f"{outputs[0]}/lengths")
-    draft.add("OffsetsToLengths", [bags.offsets.name, bags.count.name], [lengths], source)
+    draft.add("OffsetsToLengths", [bags.offsets.name, bags.number.name], [lengths], source)
     inputs = [*(term.name for term in (bags.table, bags.weights, bags.ids) if term), lengths]
     if bags.weights:
         draft.add("SparseLengthsWeightedSum", inputs, outputs, source, grad_on_weights=True)
@@ -174,26 +181,27 @@ def _offsets(starts: Term | None, ends: Term | None) -> Term | None:
 def _listed_bags(joined: Term) -> Bags | None:
     """The dynamo exporter's form: all ids are looked up, and a while loop appends each bag to a sequence."""
     match joined:
-        case Term("ConcatFromSequence", [Term("Loop", output=0) as loop], {"axis": 0} as arguments):
-            if (
-                arguments.get("new_axis")
-                or loop.arguments["carried"] != 2
-                or loop.inputs[0].value != [2**63 - 1]
-            ):
+        case Term("ConcatFromSequence", [Term("Loop", arguments={"carried": 2}) as loop], {"axis": 0}):
+            if joined.arguments.get("new_axis") or loop.inputs[0].value != [2**63 - 1]:
                 return None
         case _:
             return None
-    match loop.inputs[1:]:
-        case [Term("Less", [Term(value=[0]), count]), Term("SequenceEmpty"), Term(value=[0]), *outer]:
-            rows, step = Term(), Term()
-        case _:
-            return None
-    match _results(loop.arguments["body"], [Term(), Term(), rows, step, *outer]):
+
+    def list_first(pair: Sequence[Term]) -> Sequence[Term]:
+        """The exporter carries the list and the counter in either order."""
+        return pair[::-1] if loop.output else pair
+
+    rows, step, outer = Term(), Term(), loop.inputs[4:]
+    go_on, *carried = _results(loop.arguments["body"], [Term(), Term(), *list_first([rows, step]), *outer])
+    match [loop.inputs[1], *list_first(loop.inputs[2:4]), go_on, *list_first(carried)]:
         case [
+            Term("Less", [Term(value=[0]), count]),
+            Term("SequenceEmpty"),
+            Term(value=[0]),
             Term("Less", [counted, limit]),
             Term("SequenceInsert", [listed, Term("Branch", [Term("Equal", [start, end]), *_]) as bag]),
             Term("Add", [before, Term(value=[1])]) as after,
-        ] if (counted, limit, listed, before) == (after, count, rows, step):
+        ] if (counted, listed, before) == (after, rows, step) and _are_equal(limit, count):
             empty, filled = _sides(bag)
         case _:
             return None
@@ -207,6 +215,10 @@ def _listed_bags(joined: Term) -> Bags | None:
             if not arguments.get("axis") and (are_ones or pool == "Sum"):
                 return Bags(pool, offsets, count, table, ids, None if are_ones else weights)
     return Bags(pool, offsets, count, items)
+
+
+def _are_equal(a: Term, b: Term) -> bool:
+    return a is b or (a.value is not None and a.value == b.value)
 
 
 def _is_zero(term: Term) -> bool:

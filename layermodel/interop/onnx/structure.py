@@ -52,7 +52,7 @@ def names_in(graph: GraphProto | FunctionProto) -> Iterator[str]:
 
 
 def check_size(model: ModelProto) -> None:
-    """Functions that call one another can stand for any number of nodes, so count without writing them out."""
+    """Functions that call one another can stand for any number of nodes, so count before writing them out."""
     functions, counts = functions_of(model), dict[tuple[FunctionKey, int], int]()
 
     def count(nodes: Iterable[NodeProto], depth: int) -> int:

@@ -100,7 +100,5 @@ class TensorReader:
 def _count(tensor: TensorProto, dtype: DType, available: int) -> int:
     count = limits.require_size(tensor.name, dtype, tensor.dims, available)
     if count * dtype.itemsize != available:
-        raise FormatError(
-            f"Tensor {tensor.name!r} holds more data than its shape {list(tensor.dims)} takes. Export it again."
-        )
+        raise FormatError(f"Tensor {tensor.name!r} holds more data than its shape {list(tensor.dims)} takes.")
     return count

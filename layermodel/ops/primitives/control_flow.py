@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ Body = Callable[..., Sequence[Value]]
 Run = Callable[..., list[Array]]
 
 UNROLL_LIMIT = 256  # a loop known to take no more steps is written out, so it compiles and has a gradient
+_copies: ContextVar[int] = ContextVar("copies", default=1)  # that the enclosing loops make of a body
 
 
 def _no_gradient(*values: Any, **attrs: Any) -> Grads:
@@ -114,7 +116,13 @@ def loop(body: Body, limit: Value | Size, go_on: Value, carried: Sequence[Value]
         limit = shapes.reshape(limit, ())
         limit = limit if limit.known is None else limit.known.item()
     state = [shapes.reshape(go_on, ()), *carried]
-    unrolled = _unrolled(step, limit, state) if isinstance(limit, int) and limit <= UNROLL_LIMIT else None
+    unrolled = None
+    if isinstance(limit, int) and limit * _copies.get() <= UNROLL_LIMIT:
+        token = _copies.set(limit * _copies.get())
+        try:
+            unrolled = _unrolled(step, limit, state)
+        finally:
+            _copies.reset(token)
     return (unrolled or _rolled(step, limit, state))[1:]
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from layermodel import ops
-from layermodel.graph import Size, sizes
+from layermodel.graph import Array, Size
 from layermodel.ops import Value, operator
 from layermodel.ops.data_types import dtype_for_core_type
 from layermodel.ops.operators.arithmetic import Combine, lined_up
@@ -36,10 +36,15 @@ def fmod(a: Value, b: Value) -> Value:
     return ops.where(a < 0, -rest, rest)
 
 
+def _each(function: Callable[[Size, Size], object], a: Value, b: Value) -> Array:
+    left, right = (ops.contents(x, symbolic=True) for x in (a, b))
+    return np.asarray(np.frompyfunc(function, 2, 1)(left, right), "O")
+
+
 def _on_sizes(combine: Combine, of_sizes: Callable[[Size, Size], Size]) -> Combine:
     def result(a: Value, b: Value) -> Value:
         if holds_sizes(a, b):
-            return from_sizes(np.frompyfunc(of_sizes, 2, 1)(a.known, b.known), a.dtype)
+            return from_sizes(_each(of_sizes, a, b), a.dtype)
         return combine(a, b)
 
     return result
@@ -48,10 +53,9 @@ def _on_sizes(combine: Combine, of_sizes: Callable[[Size, Size], Size]) -> Combi
 def _comparison(compare: Combine, decide: Decide) -> Combine:
     def result(a: Value, b: Value) -> Value:
         if holds_sizes(a, b):
-            gaps = np.asarray(np.subtract(a.known, b.known, dtype=object), object)
-            verdicts = [decide(gap) for gap in gaps.flat]
-            if None not in verdicts:
-                return ops.constant(np.reshape(verdicts, gaps.shape), np.bool_)
+            verdicts = _each(lambda m, n: decide(m - n), a, b)
+            if None not in verdicts.flat:
+                return ops.constant(verdicts, np.bool_)
         return compare(a, b)
 
     return result

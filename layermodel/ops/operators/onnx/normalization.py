@@ -100,6 +100,6 @@ def OnnxLpNormalization(x: Value, *, axis: int = -1, p: Literal[1, 2] = 2) -> Va
 def OnnxLRN(x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Value:
     """x over a power of the mean square of `size` neighbouring channels."""
     channels = x.shape[channel_axis(x, "NCHW")]
-    squares = pad_axis(x * x, 1, (size - 1) // 2, size // 2, "constant")
+    squares = pad_axis(widened(x) ** 2, 1, (size - 1) // 2, size // 2, "constant")
     neighbours = ops.gather(squares, ops.expand_dims(ops.arange(channels), 1) + ops.arange(size), 1)
-    return x / (bias + alpha * ops.reduce_mean(neighbours, 2)) ** beta
+    return x / ops.cast((bias + alpha * ops.reduce_mean(neighbours, 2)) ** beta, x.dtype)

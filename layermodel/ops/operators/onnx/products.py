@@ -30,10 +30,11 @@ def OnnxGemm(
     transA: bool = False,
     transB: bool = False,
 ) -> Value:
-    """alpha times the product of two matrices, plus beta times c."""
-    if a.ndim != 2 or b.ndim != 2:
-        raise DataError(f"{a.type} and {b.type} must both be matrices.")
-    product = (ops.transpose(a) if transA else a) @ (ops.transpose(b) if transB else b) * alpha
+    """alpha times the product of a with the matrix b, plus beta times c."""
+    if b.ndim != 2:
+        raise DataError(f"The second factor must be a matrix, not {b.type}.")
+    left = ops.transpose(a) if transA and a.ndim > 1 else a
+    product = OnnxMatMul(left, ops.transpose(b) if transB else b) * alpha
     return product if c is None or beta == 0 else ops.add(*broadcast(product, c * beta))
 
 

@@ -89,7 +89,11 @@ def _recur(
     x, w, r, b, lengths = tensors
     sides = 1 + (direction == "bidirectional")
     functions = _activations(activations or [*usual] * sides, activation_alpha, activation_beta)
-    if (x.ndim, w.ndim, r.ndim) != (3, 3, 3) or w.shape[0] != sides or len(functions) < sides * len(usual):
+    if (
+        (x.ndim, w.ndim, r.ndim) != (3, 3, 3)
+        or int(w.shape[0]) != sides
+        or len(functions) < sides * len(usual)
+    ):
         raise DataError(f"{x.type}, the weights {w.type} and the activations do not fit a {direction} layer.")
     x = x if layout else ops.move_axis(x, 1, 0)
     batch, steps, hidden = *x.shape[:2], r.shape[-1]

@@ -70,7 +70,7 @@ def OnnxRoiAlign(
     sampling_ratio: int = 0,
     spatial_scale: float = 1.0,
 ) -> Value:
-    """Each box (x1, y1, x2, y2) cut into bins that pool bilinear samples: [boxes, channels, height, width]."""
+    """Each box (x1, y1, x2, y2) as bins that pool bilinear samples: [boxes, channels, height, width]."""
     centred = coordinate_transformation_mode == "half_pixel"
     left, top, right, bottom = _columns(rois * spatial_scale - 0.5 * centred, 4)
     height, width = (n if centred else ops.maximum(n, 1) for n in (bottom - top, right - left))

@@ -10,8 +10,7 @@ from layermodel import ops
 from layermodel.errors import DataError
 from layermodel.graph import Array, Size
 from layermodel.ops import Value, operator
-from layermodel.ops.operands import sizes_in
-from layermodel.ops.operators.onnx.common import with_gaps
+from layermodel.ops.operators.onnx.common import sizes_in, with_gaps
 
 Mode = Literal["nearest", "linear", "cubic"]
 Alignment = Literal[
@@ -28,21 +27,21 @@ Rounding = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 
 def _sources(alignment: Alignment, size: int, count: int, scale: float, crop: Sequence[float]) -> Array:
     """Where in the input each output lies."""
-    outputs, exact_count = np.arange(count, dtype=np.float64), size * scale
+    outputs = np.arange(count, dtype=np.float64)
     centred = (outputs + 0.5) / scale - 0.5
     match alignment:
         case "half_pixel_symmetric":
-            return centred + size / 2 * (1 - count / exact_count)
+            return centred + size / 2 * (1 - count / (size * scale))
         case "pytorch_half_pixel" if count == 1:
             return outputs
         case "align_corners":
-            return outputs * (size - 1) / (exact_count - 1) if count > 1 else outputs
+            return outputs * (size - 1) / (count - 1) if count > 1 else outputs
         case "asymmetric":
             return outputs / scale
         case "tf_half_pixel_for_nn":
             return centred + 0.5
         case "tf_crop_and_resize":
-            share = outputs / (exact_count - 1) if count > 1 else outputs + 0.5
+            share = outputs / (count - 1) if count > 1 else outputs + 0.5
             return (crop[0] + share * (crop[1] - crop[0])) * (size - 1)
     return centred
 

@@ -7,8 +7,7 @@ from layermodel.errors import DataError
 from layermodel.graph import Size, sizes
 from layermodel.ops import Value, operator
 from layermodel.ops.data_types import DataType, dtype_for_core_type
-from layermodel.ops.operands import sizes_in
-from layermodel.ops.operators.onnx.common import from_start, scalar
+from layermodel.ops.operators.onnx.common import from_start, scalar, sizes_in
 from layermodel.ops.operators.onnx.slicing import BEYOND, strided_slice
 
 
@@ -82,7 +81,7 @@ def OnnxSplitToSequence(
     if split is None and not keepdims:
         return ops.move_axis(x, axis, 0)
     parts = {1} if split is None else set(sizes_in(split))
-    if len(parts) != 1 or 0 in parts or sizes.hint(x.shape[axis] % next(iter(parts))):
+    if len(parts) != 1 or 0 in parts or int(x.shape[axis]) % int(next(iter(parts))):
         raise DataError(f"A sequence's items must have one shape, so {x.type} cannot be cut into {parts}.")
     (part,) = parts
     cut = ops.reshape(x, (*x.shape[:axis], x.shape[axis] // part, part, *x.shape[axis + 1 :]))

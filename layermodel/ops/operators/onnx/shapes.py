@@ -12,14 +12,15 @@ from layermodel.graph import Array, Size, sizes
 from layermodel.graph.types import broadcast_shapes
 from layermodel.ops import Value, operator
 from layermodel.ops.data_types import dtype_for_core_type
-from layermodel.ops.operands import sizes_in
 from layermodel.ops.operators.onnx.common import (
     allow_stretching,
     integers_in,
     not_below_zero,
+    original,
     scalar,
     shape_in,
     sized_at_run_time,
+    sizes_in,
     widened,
 )
 from layermodel.ops.operators.onnx.functions import ceil
@@ -36,6 +37,7 @@ def OnnxShape(x: Value, *, start: int = 0, end: int | None = None) -> Value:
 @operator(no_gradient="shape")
 def OnnxReshape(x: Value, shape: Value, *, allowzero: bool = False) -> Value:
     """x in another shape, where -1 is worked out and 0 keeps a size unless `allowzero`."""
+    shape = original(shape)
     if shape.op is ops.add and shape.known is None:
         # Adding a zero to x's own shape is how a file makes an output depend on a check.
         own, zero = shape.inputs
@@ -138,14 +140,15 @@ def OnnxTrilu(x: Value, k: Value | None = None, *, upper: bool = True) -> Value:
 
 
 def _diagonals(x: Value) -> Value:
-    _expect_rank(x, max(x.ndim, 2))
+    if x.ndim < 2:
+        raise DataError(f"{x.type} has no diagonals. It needs two axes or more.")
     return ops.arange(x.shape[-1]) - ops.expand_dims(ops.arange(x.shape[-2]), 1)
 
 
 @operator()
 def OnnxDepthToSpace(x: Value, *, blocksize: int, mode: BlockOrder = "DCR") -> Value:
     """Spread the channels of NCHW images over square blocks."""
-    _expect_rank(x, 4)
+    _expect_blocks(x, blocksize)
     (batch, channels, height, width), block = x.shape, (blocksize, blocksize)
     depth = channels // math.prod(block)
     parts, order = ((*block, depth), (3, 4, 1, 5, 2)) if mode == "DCR" else ((depth, *block), (1, 4, 2, 5, 3))
@@ -156,13 +159,13 @@ def OnnxDepthToSpace(x: Value, *, blocksize: int, mode: BlockOrder = "DCR") -> V
 @operator()
 def OnnxSpaceToDepth(x: Value, *, blocksize: int, mode: BlockOrder = "DCR") -> Value:
     """Gather square blocks of NCHW images into channels."""
-    _expect_rank(x, 4)
+    _expect_blocks(x, blocksize)
     batch, channels, height, width = *x.shape[:2], x.shape[2] // blocksize, x.shape[3] // blocksize
     cells = ops.reshape(x, (batch, channels, height, blocksize, width, blocksize))
     cells = ops.transpose(cells, (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4))
     return ops.reshape(cells, (batch, sizes.count(cells.shape[1:4]), height, width))
 
 
-def _expect_rank(x: Value, ndim: int) -> None:
-    if x.ndim != ndim:
-        raise DataError(f"The input needs {ndim} axes, but is {x.type}.")
+def _expect_blocks(x: Value, size: int) -> None:
+    if x.ndim != 4 or size < 1:
+        raise DataError(f"Blocks need images of four axes and a size from 1 up, not {x.type} and {size}.")

@@ -1,6 +1,5 @@
 """Operators that cut off or add to the ends of axes."""
 
-from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -9,13 +8,16 @@ from layermodel import ops
 from layermodel.errors import DataError
 from layermodel.graph import Size, sizes
 from layermodel.ops import Value, operator
-from layermodel.ops.operands import sizes_in
+from layermodel.ops.operators.onnx.arithmetic import OnnxMax
 from layermodel.ops.operators.onnx.common import (
+    elements,
     integers_in,
     is_at_least,
+    is_settled,
     not_below_zero,
     scalar,
     sized_at_run_time,
+    sizes_in,
     smaller,
     with_gaps,
 )
@@ -32,10 +34,8 @@ def strided_slice(x: Value, axis: int, start: Size | Value, stop: Size | Value, 
     # Going backwards, the bounds lie one lower: from -1 to the last position.
     shift, sign = int(step < 0), -1 if step < 0 else 1
     step = sign * min(abs(step), BEYOND)
-    start, stop = (
-        sizes_in(n)[0] if isinstance(n, Value) and n.known is not None else n for n in (start, stop)
-    )
-    if isinstance(start, Value) or isinstance(stop, Value):
+    start, stop = (sizes_in(n)[0] if isinstance(n, Value) and is_settled(n) else n for n in (start, stop))
+    if isinstance(start, Value) or isinstance(stop, Value) or None in (sizes.hint(start), sizes.hint(stop)):
         first, last = (_position_in_data(ops.as_value(n, np.int64), size, shift) for n in (start, stop))
         count = sized_at_run_time(ops.relu(((last - first) * sign + (abs(step) - 1)) / abs(step)))
         return ops.gather(x, ops.arange(count) * step + first, axis)
@@ -73,16 +73,13 @@ def OnnxSlice(
     strides = [1] * count if steps is None else integers_in(steps)
     if not count == int(ends.size) == len(chosen) == len(strides):
         raise DataError("A slice needs one start, end, axis and step for each axis that it cuts.")
-    for axis, start, end, step in zip(chosen, _bounds(starts), _bounds(ends), strides):
+    for axis, start, end, step in zip(chosen, elements(starts), elements(ends), strides):
+        if (
+            step < 0 and start.known != -1
+        ):  # unlike in Python, a start before the first element means that one
+            start = OnnxMax(start, ops.as_value(-x.shape[ops.normal_axis(axis, x.ndim)], start.dtype))
         x = strided_slice(x, axis, start, end, step)
     return x
-
-
-def _bounds(x: Value) -> Sequence[Value]:
-    """Of bounds that were joined, those that are known stay so."""
-    if x.op is not None and x.op.name == "Concat":
-        return [bound for part in x.inputs for bound in _bounds(part)]
-    return ops.split(ops.reshape(x, [x.size]), [1] * int(x.size), 0)
 
 
 def pad_axis(
@@ -90,9 +87,13 @@ def pad_axis(
 ) -> Value:
     """Negative amounts cut. The fill is zero by default."""
     axis = ops.normal_axis(axis, x.ndim)
-    cut = [max(-n, 0) if isinstance(n, int) else 0 for n in (before, after)]
-    x = ops.slice_axis(x, axis, cut[0], x.shape[axis] - cut[1]) if any(cut) else x
-    before, after, size = before + cut[0], after + cut[1], x.shape[axis]
+    if not is_at_least(before, 0) or not is_at_least(after, 0):
+        added = not_below_zero(before), not_below_zero(after)
+        # A constant goes on first, since more than the whole axis may be cut. Others copy what is left.
+        x = pad_axis(x, axis, *added, mode, fill) if mode == "constant" else x
+        x = ops.slice_axis(x, axis, not_below_zero(-before), x.shape[axis] - not_below_zero(-after))
+        return x if mode == "constant" else pad_axis(x, axis, *added, mode)
+    size = x.shape[axis]
     if before == 0 and after == 0:
         return x
     if mode == "constant":
