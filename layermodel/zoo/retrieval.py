@@ -31,7 +31,7 @@ def two_tower(
 
     A tower is the sum of its features' embeddings, plus an MLP over them if `hidden` gives its sizes.
     """
-    embedded = inputs.embed(dim)
+    embedded = inputs.embed(dim, speed=4)
     user = [name for name in embedded.names if name not in item]
     if not item or not user:
         raise ModelError(
@@ -51,7 +51,10 @@ def two_tower(
             terms.append(model.MLP(embedded.select(names), hidden, dim, dropout, name=name))
         return total(model, *terms)
 
-    towers = Towers(tower(user, "user_tower"), tower(item, "item_tower"), item[0])
+    # The bias is the taste that all users share, which a rarely seen user falls back on.
+    towers = Towers(
+        model.AddBias(tower(user, "user_tower"), name="user_bias"), tower(item, "item_tower"), item[0]
+    )
     if towers.item_id not in inputs.features.id_names:
         raise ModelError(f"The first item feature, {item[0]!r}, must be a category: the item's id.")
     return towers
