@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from layermodel.data.columns import Column
+from layermodel.data.columns import Column, dictionary_encoded, is_text
 from layermodel.data.names import match_columns
 from layermodel.graph import Array
 
@@ -45,6 +45,13 @@ class Chunk:
             if keep.all()
             else replace(self, table=self.table.filter(pa.array(keep)), rows=self.rows[keep])
         )
+
+    def coded(self) -> Chunk:
+        """With each distinct text listed once, for rows that will be read several times."""
+        arrays = [
+            dictionary_encoded(c).combine_chunks() if is_text(c.type) else c for c in self.table.columns
+        ]
+        return replace(self, table=pa.table(arrays, self.table.column_names))
 
     def compacted(self) -> Chunk:
         """A copy that no longer holds the text of rows that were filtered out."""

@@ -28,6 +28,10 @@ def is_text(type: Any) -> bool:
     return bool(pa.types.is_string(type) or pa.types.is_large_string(type) or pa.types.is_string_view(type))
 
 
+def dictionary_encoded(text: Any) -> Any:
+    return text if pa.types.is_dictionary(text.type) else text.cast(pa.large_string()).dictionary_encode()
+
+
 def matches(strings: Any, pattern: str) -> Array:
     return pc.match_substring_regex(strings, f"^(?:{pattern})$").to_numpy(zero_copy_only=False)
 
@@ -55,9 +59,12 @@ class Column:
     @cached_property
     def coded(self) -> CodedStrings:
         """Text as `to_text` tidies it, and nulls as empty text. Each value is listed once, used or not."""
-        array = self.array
-        if not pa.types.is_dictionary(array.type):
-            array = array.cast(pa.large_string()).dictionary_encode()
+        array = dictionary_encoded(self.array)
+        if len(array.dictionary) > len(array):  # most were used only by rows that have been filtered out
+            used = array.indices.dictionary_encode()
+            array = pa.DictionaryArray.from_arrays(
+                used.indices, array.dictionary.take(used.dictionary), safe=False
+            )
         listed, codes = array.dictionary.cast(pa.large_string()), array.indices
         distinct = pc.utf8_trim_whitespace(listed)
         if codes.null_count or distinct.null_count:

@@ -147,7 +147,7 @@ def prepare(
         match_columns([name for name in roles if name != time], valid.columns, valid.name)
     with ExitStack() as spools, ExitStack() as unless_done:
         spool = spools.enter_context(closing(Spool()))
-        for chunk in source.chunks([*inference.columns, *roles]):
+        for chunk in map(Chunk.coded, source.chunks([*inference.columns, *roles])):
             for observer in labels:
                 observer.add(chunk)
             inference.add(chunk)

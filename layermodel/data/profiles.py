@@ -52,12 +52,13 @@ class ValueProfile:
         texts = column.texts(self._missing)
         distinct, counts = texts.distinct, np.bincount(texts.codes, minlength=len(texts.distinct))
         plain = matches(distinct, values.PLAIN_NUMBER) & (counts > 0)
+        known_word = _plain_words(distinct, ~plain & (counts > 0))
         numbers = np.full(len(distinct), np.nan)
         numbers[plain] = distinct.filter(plain).cast(pa.float64()).to_numpy()
         plain &= np.abs(numbers) <= values.FLOAT32_MAX
         if column.decimal == ",":
             plain &= ~matches(distinct, values.POINT_GROUPS)
-        others, is_word = np.flatnonzero(~plain & (counts > 0)), np.zeros(len(distinct), bool)
+        others, is_word = np.flatnonzero(~plain & ~known_word & (counts > 0)), known_word.copy()
         problems: dict[int, BadValue] = {}
         for seen, code in enumerate(others.tolist()):
             if seen == _SAMPLE and len(problems) > seen / 2:
@@ -69,19 +70,21 @@ class ValueProfile:
             except values.AmbiguousNumber:  # a number either way; converting it will ask which
                 numbers[code] = 0
             except BadValue as problem:
-                problems[code], is_word[code] = problem, True
+                problems[code], is_word[code], known_word[code] = problem, True, True
         is_number = ~np.isnan(numbers) & ~is_word
         self.numbers += int(counts[is_number].sum())
         self.words += int(counts[is_word].sum())
         self.distinct_numbers = max(self.distinct_numbers, int(is_number.sum()))
         self.distinct_words = max(self.distinct_words, int(is_word.sum()))
         self.fractional |= bool((numbers != np.floor(numbers))[is_number].any())
-        self.zero_padded |= bool(matches(distinct, "0[0-9]+")[is_number].any())
+        self.zero_padded = self.zero_padded or bool(matches(distinct.filter(is_number), "0[0-9]+").any())
         if np.abs(numbers[is_number]).max(initial=0) >= 2**53:
             self._note_integers(numbers[is_number & matches(distinct, "[-+]?[0-9]+")])
-        if problems and self.first_word is None:
-            position = int(np.isin(texts.codes, list(problems)).argmax())
-            self.first_word = column.refuse(position, problems[texts.codes[position]])
+        if self.first_word is None and known_word.any():
+            position = int(known_word.take(texts.codes).argmax())
+            self.first_word = column.refuse(
+                position, problems.get(texts.codes[position], values.NotANumber())
+            )
             self.a_word = distinct[int(texts.codes[position])].as_py()
 
     def _note_integers(self, numbers: Array) -> None:
@@ -143,6 +146,16 @@ def _is_numeric(type: Any) -> bool:
     return any(test(type) for test in tests) and not pa.types.is_time(type)
 
 
+def _plain_words(texts: Any, candidates: Array) -> Array:
+    """Which of the candidates, none of them a plain number, are words without a closer look."""
+    words = candidates.copy()
+    if words.any():
+        texts = texts.filter(candidates)
+        special = pc.is_in(pc.ascii_lower(texts), pa.array(values.NUMBER_WORDS, texts.type))
+        words[candidates] = matches(texts, values.ALPHANUMERIC) & ~special.to_numpy(zero_copy_only=False)
+    return words
+
+
 def _mostly_pairs(items: Column) -> bool:
     return bool(matches(items.coded.distinct, f".+:{values.PLAIN_NUMBER}")[items.coded.codes].mean() > 0.9)
 
@@ -156,6 +169,8 @@ def _sample(column: Column) -> list[str]:
 
 def _separator(sample: list[str], decimal: str | None, certain: bool) -> str | None:
     """A bar separates any items. A comma, semicolon or space does so only between numbers, or in brackets."""
+    if not any(map("".join(sample).__contains__, "[|;, ")):
+        return "|" if certain else None
     distinct = list(dict.fromkeys(sample))[:_SAMPLE]
     if all(text[0] + text[-1] == "[]" for text in distinct):
         return "," if any("," in text or "'" in text or '"' in text for text in distinct) else " "

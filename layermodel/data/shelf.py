@@ -66,6 +66,11 @@ class Shelf:
             raise ModelError("These rows have been closed. Use them inside the `with prepare(...)` block.")
 
 
+def _write(table: Any, sink: Any) -> None:
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+
+
 class Spool:
     """Chunks that have been parsed once and can be read again without parsing."""
 
@@ -76,10 +81,9 @@ class Spool:
 
     def add(self, chunk: Chunk) -> None:
         table = chunk.table.append_column("", pa.array(chunk.rows))  # no column of a source has this name
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, table.schema) as writer:
-            writer.write_table(table)
-        data = sink.getvalue()
+        # Measuring first spares a growing buffer its copies.
+        _write(table, measure := pa.MockOutputStream())
+        _write(table, pa.FixedSizeBufferWriter(data := pa.allocate_buffer(measure.size())))
         self._chunks.append(
             (self._shelf.put(data), len(data), self.rows, replace(chunk, table=None, rows=None))
         )

@@ -105,11 +105,9 @@ def fit_features(
         for table, (keys, counts) in counted:
             counters[table].add(keys, counts)
     samples = {feature.name: np.concatenate(arrays) for feature, arrays in zip(numbers, zip(*parts))}
-    vocabularies = {}
-    for feature in {feature.table_name: feature for feature in keyed}.values():
-        found = counters.pop(feature.table_name).vocabulary(feature.min_count or MIN_COUNT)
-        if found is not None:
-            vocabularies[feature.table_name] = found
+    min_counts = {feature.table_name: feature.min_count or MIN_COUNT for feature in keyed}
+    found = ahead(lambda table: counters.pop(table).vocabulary(min_counts[table]), min_counts)
+    vocabularies = {table: known for known, table in zip(found, min_counts) if known is not None}
     for feature in spec.of_kind("number"):
         distinct, counts = np.unique(samples[feature.name] + 0, return_counts=True)
         vocabularies[feature.name] = Vocabulary(distinct[counts >= (feature.min_count or MIN_EXACT_COUNT)])

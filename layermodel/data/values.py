@@ -34,6 +34,8 @@ _space_groups = re.compile("[+-]?[1-9][0-9]{0,2}([ \u00a0\u202f'][0-9]{3})+([.,]
 _decimal_comma = re.compile(r"[+-]?[0-9]*,[0-9]+([eE][+-]?[0-9]+)?").fullmatch
 _iso_date = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}").match
 _WORDS = {"true": "1", "false": "0", "inf": "inf", "-inf": "-inf", "infinity": "inf", "-infinity": "-inf"}
+# Such text is no number unless it is a plain one or, in lower case, one of these words.
+ALPHANUMERIC, NUMBER_WORDS = "[0-9A-Za-z_]+", sorted({*_WORDS, *MISSING_NUMBER})
 
 
 class BadValue(ValueError):

@@ -3,8 +3,9 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import islice
 from typing import Any
 
@@ -50,8 +51,9 @@ def find_dialect(
     """`known` are the names that a header is expected to hold. Settings that are None are worked out."""
     if head.count("\0") > len(head) / 20:
         raise DataError(f"{source} is not UTF-8 text. Save it as UTF-8, or as Parquet.")
-    separator = separator or _separator(head)
-    rows, lines = _sample(head, separator)
+    sample = cache(partial(_sample, head))
+    separator = separator or _separator(head, lambda candidate: sample(candidate)[0])
+    rows, lines = sample(separator)
     if not any(map(any, rows)):
         raise DataError(f"{source} is empty.")
     width = _usual_width(rows)[0]
@@ -70,7 +72,8 @@ def find_dialect(
 
 def _decimal_mark(rows: Rows, separator: str) -> str | None:
     marks = set()
-    for column in map(set, zip(*rows)):
+    for cells in zip(*rows):
+        column = [cell for cell in set(cells) if "." in cell or "," in cell]
         own = set(map(values.decimal_mark, column)) - {None}
         # Between commas, a quoted "1,5" is as likely a list, and says nothing about another column's 1.234.
         marks |= own or (
@@ -86,7 +89,7 @@ def _sample(head: str, separator: str) -> tuple[list[list[str]], list[int]]:
     reader, rows, lines, cells = records(head, separator), [], [0], 0
     try:
         for row in islice(reader, _SAMPLE_ROWS):
-            rows.append([cell.strip() for cell in row])
+            rows.append(list(map(str.strip, row)))
             lines.append(reader.line_num)
             cells += len(row)
             if cells > _SAMPLE_CELLS and len(rows) > 2 * _TITLE_ROWS:
@@ -105,12 +108,12 @@ def _usual_width(rows: Rows) -> tuple[int, float]:
     return width, counts[width] / max(len(widths), 1)
 
 
-def _separator(head: str) -> str:
+def _separator(head: str, rows_by: Callable[[str], Rows]) -> str:
     """The one that gives the most rows one width, and then the most cells that are numbers."""
     scores: dict[str, tuple[float, float, int]] = {}
     for separator in _SEPARATORS + " ":
         if separator in head and (separator != " " or not scores):
-            rows = _sample(head, separator)[0]
+            rows = rows_by(separator)
             width, share = _usual_width(rows)
             cells = [cell for row in rows[-50:] for cell in row]
             numeric = sum(map(bool, map(_looks_numeric, cells))) / max(len(cells), 1)
@@ -158,7 +161,8 @@ def _is_word(cell: str) -> bool:
 
 
 def _mostly_numbers(cells: Sequence[str]) -> bool:
-    return sum(map(bool, map(_looks_numeric, cells))) > sum(map(_is_word, cells))
+    numbers = len(list(filter(_looks_numeric, cells)))
+    return 2 * numbers > len(cells) or (numbers > 0 and numbers > sum(map(_is_word, cells)))
 
 
 def _names_columns(row: Sequence[str], below: Rows) -> bool:

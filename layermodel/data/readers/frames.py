@@ -1,6 +1,7 @@
 """Rows that are in memory: data frames, Arrow tables, arrays, dicts."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ def to_arrow(cells: Any, name: str, source: str) -> Any:
         raise ArgumentError(f"{source}: column {name!r} is {shown(cells)}. Give one value for each row.")
     try:
         typed = getattr(cells, "dtype", np.dtype(object)) != np.dtype(object)
-        if typed or not any(isinstance(cell, dict) for cell in cells):
+        if typed or not any(issubclass(kind, dict) for kind in set(map(type, cells))):
             array = pa.array(cells, from_pandas=True)
             # Intervals, periods and the like would be read as the numbers that they are stored as.
             if not isinstance(getattr(array.type, "value_type", array.type), pa.BaseExtensionType):
@@ -57,7 +58,7 @@ def _as_text(cell: Any) -> str:
 
 
 def columns_of_rows(rows: Sequence[Mapping[Any, Any]]) -> dict[Any, list[Any]]:
-    keys = dict.fromkeys(key for row in rows for key in row)
+    keys = dict.fromkeys(chain.from_iterable(rows))
     check_columns("The input", list(map(str, keys)))
     return {key: [row.get(key) for row in rows] for key in keys}
 
