@@ -113,6 +113,18 @@ def distinct_ids():
     return sample(lambda a, b: [*ops.unique(a), *ops.unique(b)], ids, ids[::-1][:700] // 2)
 
 
+def groups():
+    """As a ranking loss does: the rows are pooled by a count of groups that only the run finds out."""
+
+    def centre(x, ids):
+        distinct, group = ops.unique(ops.reshape(ids, x.shape))
+        lengths = ops.scatter_add(ops.full(x.shape, 1, np.int64), group, distinct.shape[0])
+        ordered = ops.gather(x, ops.argsort(group))
+        return [ordered - ops.repeat(ops.segment_max(ordered, lengths), lengths, x.shape[0])]
+
+    return sample(centre, normal(9), np.int64([7, 2, 7, 7, 5, 2, 9, 5, 7]))
+
+
 def partly_covered():
     def mixed(x, lengths):
         positive = ops.gather(x, ops.nonzero(ops.reduce_sum(ops.tanh(x), 1) > 0))
@@ -126,6 +138,7 @@ SAMPLES = {np.dtype(t).name: partial(functions, t) for t in (np.float32, np.floa
 SAMPLES |= {
     f.__name__: f for f in (casts, random_numbers, reductions, products, maximum_pooling, distinct_ids)
 }
+SAMPLES["groups"] = groups
 SAMPLES["update"] = lambda: sample(update, normal(40, 20), *ragged_ids(40, [3, 0, 70, 65, 64, 1]), fixed=[0])
 # Relative only, so that small results are held to their own size.
 TOLERANCES = {"float32": (1e-5, 0), "float64": (1e-12, 0)}

@@ -37,8 +37,9 @@ class KernelSegment:
         self._inputs = [(slot, view) for slot, view in enumerate(plan.inputs) if view.buffer in used]
         # A size that the run finds out is sent as its bound, which may be such a size itself.
         bounded = list(plan.slots)
+        bounds = plan.bounds | {size + 1: most + 1 for size, most in plan.bounds.items()}  # of its offsets
         for _ in plan.bounds:
-            bounded = [plan.bounds.get(size, size) for size in bounded]
+            bounded = [bounds.get(size, size) for size in bounded]
         self._slots, self._product_sizes = evaluator(bounded), evaluator(plan.product_sizes)
         self._found = [
             (symbol, plan.slots[size]) for size in plan.bounds if (symbol := sizes.lone_symbol(size))

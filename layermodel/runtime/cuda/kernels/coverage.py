@@ -24,8 +24,6 @@ def kernel_test(graph: Graph) -> Callable[[Node], bool]:
             return False
         if node.op in PRODUCTS:  # the library is told its sizes before the run
             return found_in_run.isdisjoint(symbols_of(node))
-        if node.op is GROUP_IDS:  # with their count tied to a known size, groups could overrun the buffer
-            return sizes.hint(node.outputs[0].shape[0]) is None
         if node.op is reductions.REDUCE:
             return bool(node.attrs["kind"] != "prod")
         if node.op is indexing.SCATTER_ADD:
