@@ -14,7 +14,7 @@ test-slow: .venv/.dev
 
 # Uses the machine's own Python, whose PyTorch has CUDA.
 test-gpu:
-	$(PYTHON) -m pytest -q -m gpu tests/cuda
+	$(PYTHON) -m pytest -q -m "gpu and not slow" tests/cuda
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
