@@ -32,15 +32,15 @@ def masked_crc32c(data: Array) -> int:
 
 def _advanced(words: Array, level: int) -> Array:
     """The registers after 2^level further words of zeros."""
-    a, b, c, d = _tables(level)
-    return a.take(words & 255) ^ b.take(words >> 8 & 255) ^ c.take(words >> 16 & 255) ^ d.take(words >> 24)
+    low, high = _tables(level)
+    return low.take(words & 0xFFFF) ^ high.take(words >> 16)
 
 
 @cache
 def _tables(level: int) -> Array:
     if level:
         return _advanced(_tables(level - 1), level - 1)
-    words = np.arange(256, dtype=np.uint32) << np.arange(0, 32, 8, dtype=np.uint32)[:, None]
+    words = np.arange(1 << 16, dtype=np.uint32) << np.array([[0], [16]], np.uint32)
     for _ in range(32):
         words = words >> 1 ^ (words & 1) * _POLYNOMIAL
     return words

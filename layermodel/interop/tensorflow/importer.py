@@ -20,7 +20,7 @@ Names = Iterable[str] | None
 
 
 class Importer:
-    """Blobs are named `node:index`, as tensors are. So are inputs and outputs, outside a signature."""
+    """A blob is named `node:index`, as its tensor is, or by its key in the signature."""
 
     def __init__(
         self,
@@ -49,25 +49,44 @@ class Importer:
             self._defaults = Translation(model.graph, self._draft, fed, not model.outputs).defaults
         except Unsupported as reason:
             raise FormatError(f"{path} needs what layermodel does not support: {reason}.") from None
+        self._use_keys()
+
+    def _use_keys(self) -> None:
+        """An input and an output may share a key, and two keys a tensor. The first then names the blob."""
+        draft, names = self._draft, dict[str, str]()
+        taken = {*draft.inputs, *draft.weights, *(blob for step in draft.steps for blob in step.op.output)}
+        for key, tensor in (*self._model.inputs.items(), *self._outputs.items()):
+            if key and key not in taken and tensor not in draft.weights:
+                taken.add(names.setdefault(tensor, key))
+
+        def blob(tensor: str) -> str:
+            return names.get(tensor, tensor)
+
+        for step in draft.steps:
+            step.op.input[:], step.op.output[:] = (
+                list(map(blob, step.op.input)),
+                list(map(blob, step.op.output)),
+            )
+        draft.inputs = {blob(tensor): spec for tensor, spec in draft.inputs.items()}
+        draft.outputs, self._cuts = list(map(blob, draft.outputs)), list(map(blob, self._cuts))
+        self._shapes = {blob(tensor): shape for tensor, shape in self._shapes.items()}
+        self._defaults = {blob(tensor): array for tensor, array in self._defaults.items()}
+        self._outputs = {key: blob(tensor) for key, tensor in self._outputs.items()}
 
     def imported(self) -> Imported:
         outputs = None if self._whole_signature else self._draft.outputs
         model = finish(self._draft, self._cuts or None, outputs, self._shapes).model
         blobs = [leaf.blob for leaf in model.input_leaves]
-        keys = {tensor: key for key, tensor in self._model.inputs.items()}
         # Optional inputs come last, so that a list of arrays can leave them out.
-        inputs = {keys.get(blob, blob): blob for blob in sorted(blobs, key=self._defaults.__contains__)}
+        inputs = {blob: blob for blob in sorted(blobs, key=self._defaults.__contains__)}
         defaults = {blob: self._defaults[blob] for blob in blobs if blob in self._defaults}
         takes, gives = _renamed(model.inputs, inputs), _renamed(model.outputs, self._outputs)
         return Imported(replace(model, inputs=takes, outputs=gives, defaults=defaults))
 
     def described(self) -> dict[str, Any]:
         facts = describe(self._draft, self._shapes)
-        for side, keys in (("inputs", self._model.inputs), ("outputs", self._outputs)):
-            entries = {entry["name"]: entry for entry in facts[side]}
-            unnamed = {tensor: tensor for tensor in entries if tensor not in keys.values()}
-            facts[side] = [entries[tensor] | {"name": key} for key, tensor in (keys | unnamed).items()]
-        return facts
+        entries = {entry["name"]: entry for entry in facts["outputs"]}
+        return facts | {"outputs": [entries[blob] | {"name": key} for key, blob in self._outputs.items()]}
 
     def _named(self, option: str, names: Iterable[str], keys: Mapping[str, str]) -> dict[str, str]:
         listed = [names] if isinstance(names, str) else list(names)

@@ -19,7 +19,9 @@ def final_tensors(graph: Graph, fed: Collection[str]) -> list[str]:
         for source in all_sources(node):
             readers[node_name(source)].append(node)
     inputs = [node for node in graph.nodes.values() if node.op in _INPUTS] + list(map(graph.producer, fed))
-    varying, pending = set(), list(inputs)
+    # A saver hangs on a placeholder too, whose default is a file's name.
+    required = [node for node in inputs if node.op != "PlaceholderWithDefault"]
+    varying, pending = set(), required or list(inputs)
     while pending:
         for node in readers[pending.pop().name]:
             if node not in varying:

@@ -38,6 +38,8 @@ def TfReshape(x: Value, shape: Value) -> Value:
         unknown = []
     rest = sizes.count(size for size in wanted if size != -1)
     free = x.size // (sizes.maximum(rest, 1) if sizes.hint(rest) in (0, None) else rest)
+    if -1 in wanted and sizes.hint(free) is None and not sizes.lone_symbol(free):
+        free = _own_size(free)
     for entry in unknown:  # a lone one follows from the others, and need only be checked
         ops.require(ops.equal(entry, free) | ops.equal(entry, -1), entry, problem)
     wanted = [free if size == -1 else size for size in wanted]
@@ -47,6 +49,11 @@ def TfReshape(x: Value, shape: Value) -> Value:
     total = ops.as_value(sizes.count(wanted), np.int64)
     ops.require(ops.equal(total, x.size), total, problem)
     return ops.reshape(ops.gather(ops.reshape(x, [x.size]), ops.arange(sizes.count(wanted))), wanted)
+
+
+def _own_size(size: Size) -> Size:
+    """The same number as a symbol of its own. Unlike a formula, that can be tied to the batch size."""
+    return ops.repeat(ops.constant([True]), ops.size_vector((size,))).shape[0]
 
 
 @operator(no_gradient="axes")

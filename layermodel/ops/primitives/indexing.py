@@ -15,7 +15,7 @@ from layermodel.ops.primitives.base import (
     register,
 )
 from layermodel.ops.primitives.elementwise import cast
-from layermodel.ops.primitives.sources import arange
+from layermodel.ops.primitives.sources import arange, constant
 
 
 def check_ids(xp: Namespace, ids: Array, rows: int, operand: int) -> None:
@@ -158,6 +158,8 @@ def unique(x: Value) -> tuple[Value, Value]:
 
 
 def nonzero(mask: Value) -> Value:
+    if mask.known is not None and mask.known.dtype == np.bool_ and mask.ndim == 1:
+        return constant(np.flatnonzero(mask.known), np.int64)  # its size is then known too
     return NONZERO(mask)
 
 

@@ -1,15 +1,16 @@
-"""Primitives that make, join and fingerprint strings of any shape. They run on the CPU.
+"""Primitives that make, join, split and fingerprint strings of any shape. They run on the CPU.
 
 Bytes that are no UTF-8 are held in a str as lone surrogates, so that they come back unchanged.
 """
 
+import re
 from collections.abc import Sequence
 from itertools import repeat
 
 import numpy as np
 
 from layermodel.errors import DataError, ModelError
-from layermodel.graph import Array, Primitive, Type
+from layermodel.graph import Array, Primitive, Type, sizes
 from layermodel.graph.types import STRING, broadcast_shapes
 from layermodel.ops.primitives.base import BadOperand, Namespace, register
 from layermodel.ops.primitives.farmhash import fingerprint64
@@ -82,4 +83,31 @@ class Fingerprint(Primitive):
         return (fingerprint64(encoded) % np.uint64(buckets)).astype(np.int64).reshape(x.shape)
 
 
+class SplitText(Primitive):
+    """Each string's parts, padded with empty ones to `width` or else to the most; and their number.
+
+    Without a delimiter, runs of spaces separate, and those at the ends are dropped.
+    """
+
+    @staticmethod
+    def infer(x: Type, *, delimiter: str, cuts: int, width: int | None) -> tuple[Type, Type]:
+        _expect_strings(x)
+        return Type(STRING, (*x.shape, width or sizes.unknown("parts"))), Type(np.int64, x.shape)
+
+    @staticmethod
+    def compute(
+        xp: Namespace, x: Array, *, delimiter: str, cuts: int, width: int | None
+    ) -> tuple[Array, Array]:
+        def parts_of(text: str) -> list[str]:
+            if delimiter or not (text := text.strip(" ")):
+                return text.split(delimiter, cuts) if text else []
+            return re.split(" +", text, maxsplit=max(cuts, 0)) if cuts else [text]
+
+        rows = list(map(parts_of, _texts(x, 0)))
+        most = width or max(map(len, rows), default=0)
+        padded = [part for row in rows for part in row + [""] * (most - len(row))]
+        return _array(padded, (*x.shape, most)), np.array(list(map(len, rows)), np.int64).reshape(x.shape)
+
+
 FORMAT, JOIN, FINGERPRINT = register(Format), register(Join), register(Fingerprint)
+SPLIT_TEXT = register(SplitText)

@@ -88,6 +88,49 @@ def with_named_outputs(x, where):
     return tf.math.top_k(x, 2), tf.unique(where[:, 1]), apply("SparseFillEmptyRows", *sparse(where, x), 0.0)
 
 
+def interactions(cube, x):
+    """Three common spellings of the pairs below the diagonal, each followed by a dense layer."""
+    products = tf.matmul(cube, cube, transpose_b=True)
+    ones = tf.ones_like(products)
+    everywhere = tf.boolean_mask(products, tf.cast(ones - tf.linalg.band_part(ones, 0, -1), tf.bool))
+    per_row = tf.boolean_mask(tf.reshape(products, [-1, 9]), np.tri(3, k=-1, dtype=bool).ravel(), axis=1)
+    forms = tf.reshape(everywhere, [tf.shape(x)[0], 3]), tf.reshape(everywhere, [-1, 3]), per_row
+    return [tf.concat([x, pairs], 1) @ floats(9, 2) for pairs in forms]
+
+
+def attention_pooling(cube, ids):
+    mask = tf.sequence_mask(ids[:, 0], tf.shape(cube)[1])
+    query = tf.reshape(tf.tile(cube[:, 0], [1, tf.shape(cube)[1]]), tf.shape(cube))
+    scores = tf.tensordot(nn.l2_normalize(query * cube, -1), floats(4, 1), 1)
+    weights = nn.softmax(tf.where(mask[..., None], scores, tf.ones_like(scores) * (1 - 2.0**32)), 1)
+    return (
+        tf.reduce_sum(weights * cube, 1),
+        tf.reduce_logsumexp(cube, 1),
+        nn.moments(cube, [0]),
+        nn.silu(cube),
+    )
+
+
+def of_unknown_size(image):
+    image = v1.placeholder_with_default(image, [None, None, None, 2])
+    doubled = v1.image.resize_bilinear(image, tf.shape(image)[1:3] * 2)
+    return nn.atrous_conv2d(image, floats(3, 3, 2, 1), 2, "SAME"), doubled, nn.softmax(image, 1)
+
+
+def old_branches(x):
+    v1.disable_control_flow_v2()
+    rows = tf.shape(x)[0]
+
+    def inner():
+        return v1.cond(x[0, 0] > 0, lambda: x + 1, lambda: v1.cond(rows > 4, lambda: -x, lambda: x))
+
+    cases = [(rows < 2, lambda: tf.constant(1)), (rows < 4, lambda: rows)]
+    results = [v1.cond(rows > 4, inner, lambda: x[:1]), v1.case(cases, lambda: tf.constant(-1))]
+    results.append(v1.nn.dropout(x, v1.placeholder_with_default(1.0, [])))
+    v1.enable_control_flow_v2()
+    return results
+
+
 CASES = {
     "unary": lambda x: apply(f"{UNARY} Sin Sinh Softmax Softplus Softsign Square StopGradient Tan Tanh", x),
     "domains": lambda x: apply("Acos Asin Log1p", x / 5) + apply("Log Rsqrt Sqrt", abs(x) + 0.1),
@@ -279,6 +322,10 @@ CASES = {
         tf.strings.to_hash_bucket_fast(words, 1000),
         *tf.unique(words[:, 0]),
     ],
+    "interactions": interactions,
+    "attention_pooling": attention_pooling,
+    "of_unknown_size": of_unknown_size,
+    "old_branches": old_branches,
 }
 
 

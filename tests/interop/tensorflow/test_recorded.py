@@ -104,3 +104,25 @@ def test_every_rule_is_compared_with_tensorflow():
     twins = {"BiasAddV1", "CheckNumericsV2", "LookupTableFind", "LookupTableSize", "RandomStandardNormal"}
     twins |= {"Conv3DBackpropInputV2", "ResourceGatherNd"}
     assert set(RULES) - {node.op for nodes in bodies for node in nodes} == twins
+
+
+@pytest.mark.parametrize("chosen", EXECUTORS)
+@pytest.mark.parametrize("name", ["deepfm", "feature_columns", "keras_attention", "string_hash"])
+def test_one_row_and_none(name, chosen, monkeypatch):
+    monkeypatch.setenv("LAYERMODEL_EXECUTOR", chosen)
+    sides = recorded(FOLDERS[name], 1)
+    predictor = tensorflow.load(model_in(FOLDERS[name]), outputs=sides[1])
+    for rows in (1, 8, 0):
+        assert_gives(predictor, *({key: x[:rows] for key, x in side.items()} for side in sides))
+
+
+@pytest.mark.parametrize("chosen", EXECUTORS)
+def test_a_sparse_input_without_items(chosen, monkeypatch):
+    monkeypatch.setenv("LAYERMODEL_EXECUTOR", chosen)
+    inputs, expected = recorded(FOLDERS["wide_deep"])
+    empty = {name: x[:0] if name.startswith("tags") else x[1:2] for name, x in inputs.items()}
+    predictor = tensorflow.load(model_in(FOLDERS["wide_deep"]))
+    for width in (0, 5):
+        assert_gives(
+            predictor, empty | {"tags/shape:0": np.array([1, width])}, {"prob:0": expected["prob:0"][1:2]}
+        )
