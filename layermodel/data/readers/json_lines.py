@@ -1,7 +1,8 @@
 """JSON Lines: one object per line. A key that a row lacks is a missing value."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -42,15 +43,15 @@ class JsonLinesReader:
         done = 0
         for block in blocks(self._path):
             lines = block.split("\n")[:-1]
-            numbered = [(number, line) for number, line in enumerate(lines, done + 1) if line.strip()]
-            done += len(lines)
-            if numbered:
+            filled = list(map(bool, map(str.strip, lines)))
+            numbers, done = np.flatnonzero(filled) + done + 1, done + len(lines)
+            if lines := list(compress(lines, filled)):
                 # Every distinct key costs a column, so their number is checked on a few rows first.
-                self._parse_rows(numbered[:100])
-                table = _parse_plain(block, len(numbered)) or self._parse_rows(numbered)
-                yield Chunk(table, self.name, np.array([number for number, _ in numbered]))
+                self._parse_rows(zip(numbers[:100], lines))
+                table = _parse_plain(block, len(lines)) or self._parse_rows(zip(numbers, lines))
+                yield Chunk(table, self.name, numbers)
 
-    def _parse_rows(self, numbered: list[tuple[int, str]]) -> Any:
+    def _parse_rows(self, numbered: Iterable[tuple[int, str]]) -> Any:
         rows, keys = [], set[str]()
         for number, line in numbered:
             try:
