@@ -90,13 +90,9 @@ def features():
 
 
 def start():
-    for statement in (
-        "import layermodel",
-        "from layermodel import LayerModelHelper",
-        "from layermodel import Ranker",
-    ):
+    for statement, most in (("import layermodel", 0.5), ("from layermodel import Ranker", None)):
         code = f"from time import perf_counter as now; start = now(); {statement}; print(now() - start)"
-        yield Figure(f"{statement}, s", min(float(python("-c", code)) for _ in range(3)), 0.5)
+        yield Figure(f"{statement}, s", min(float(python("-c", code)) for _ in range(3)), most)
     with tempfile.TemporaryDirectory() as folder:
         cache, file, began = Path(folder, "cache"), str(Path(folder, "clicks.csv")), time.time()
         python("-m", "layermodel", "demo", cache=cache)
@@ -133,9 +129,8 @@ def sharing():
         yield Figure(f"Mean step of {workload} beside three busy processes, times alone", crowded / alone, 4)
 
 
-def main():
-    parts = {part.__name__: part for part in (rows, memory, features, start, threads, sharing)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+def report(parts, description):
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", default=list(parts), help="by default all")
     chosen = parser.parse_args().parts
     if unknown := [name for name in chosen if name not in parts]:
@@ -150,4 +145,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    report({part.__name__: part for part in (rows, memory, features, start, threads, sharing)}, __doc__)

@@ -15,7 +15,6 @@ from benchmarks.sweep.torch_sparse import Distinct, torch_bags
 from benchmarks.sweep.torch_zoo import ARCHITECTURES
 
 PLACES = 20
-TABLES = ("embedding/w", "wide/w")
 DENSE_RATE, WEIGHT_DECAY, TABLE_RATE = 0.005, 0.2, 0.1
 
 
@@ -57,11 +56,12 @@ class Net:
     def __init__(self, name, options, layout, weights=None):
         self.name, self.options, self.layout = name, options, layout
         self._given, self.weights, self._squares, self._optimizer = weights, {}, {}, None
+        self._rates = dict.fromkeys(("embedding/w", "wide/w"), TABLE_RATE)
 
     def weight(self, name, *shape):
         if name not in self.weights:
             start = torch.randn(shape) * 0.05 if self._given is None else torch.tensor(self._given[name])
-            self.weights[name] = start.requires_grad_(name not in TABLES)
+            self.weights[name] = start.requires_grad_(name not in self._rates)
         return self.weights[name]
 
     def linear(self, name, x, size, suffix=""):
@@ -84,8 +84,9 @@ class Net:
     def pairs(fields):
         return torch.from_numpy(np.flatnonzero(np.tri(int(fields), k=-1)))
 
-    def embed(self, dim, numbers=True, items=False):
+    def embed(self, dim, numbers=True, items=False, speed=1):
         """[batch, fields, dim]. With `items`, the history's vectors are also left in `self.items`."""
+        self._rates["embedding/w"] = speed * TABLE_RATE
         table, batch, count = (
             self.weight("embedding/w", len(self.layout.decay), dim),
             self.batch,
@@ -209,4 +210,4 @@ class Net:
             grad.addcmul_(rows, (self.layout.decay.take(ids) * distinct.counts)[:, None])
             squares = self._squares[name].take(ids).add_(grad.square().mean(1))
             self._squares[name].index_copy_(0, ids, squares)
-            table.index_copy_(0, ids, rows.addcmul_(grad, squares.rsqrt()[:, None], value=-TABLE_RATE))
+            table.index_copy_(0, ids, rows.addcmul_(grad, squares.rsqrt()[:, None], value=-self._rates[name]))

@@ -15,7 +15,7 @@ def _pair_products(fields):
 
 
 def default(net, dim, hidden, members, dropout=0.15):
-    fields = net.dropped(net.embed(dim * members), 0.1)
+    fields = net.dropped(net.embed(dim * members, speed=4), 0.1)
     logits = [
         net.mlp(f"member_{i}", torch.cat([x.flatten(1), net.dense], 1), hidden, 1, dropout)
         for i, x in enumerate(fields.chunk(members, 2))
@@ -78,9 +78,9 @@ def mmoe(net, dim, hidden):
 
 
 def two_tower(net, dim, item):
-    fields = net.embed(dim)
+    fields = net.embed(dim, speed=4)
     items = fields[:, net.layout.item_column]
-    return fields.sum(1) - items, items
+    return fields.sum(1) - items + net.weight("user_bias/b", dim), items
 
 
 def _beside_interest(net, fields, interest, target, hidden):
