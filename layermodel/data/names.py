@@ -52,5 +52,5 @@ def listed(items: Sequence[object], most: int = 12) -> str:
 
 def shown(value: object) -> str:
     """A value for a message, cut short if it is long."""
-    text = repr(value)
+    text = re.sub(r"\n\s*", " ", repr(value))
     return text if len(text) <= 60 else f"{text[:57]}..."

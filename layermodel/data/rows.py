@@ -137,9 +137,10 @@ class RowConverter:
                 try:
                     self._leaves(position, [row[name]])
                 except BadValue as problem:
-                    return DataError(
-                        f"The input, row {number}, column {name!r}: {shown(row[name])} {problem}."
-                    )
+                    text = f"The input, row {number}, column {name!r}: {shown(row[name])} {problem}."
+                    if len(rows) == 1 and all(isinstance(row[key], list | np.ndarray) for key in self._names):
+                        text += " A dict is one row; pass several as a list of dicts or a data frame."
+                    return DataError(text)
         return DataError("The rows changed while they were being read.")
 
 

@@ -25,6 +25,13 @@ from layermodel.data.specs import DataSpec
 from layermodel.errors import ArgumentError, DataError
 
 _HEAD = 1 << 18  # characters from which a text file's format is judged
+# By their first bytes. Without this they would be refused as text in the wrong encoding.
+_UNREAD_FORMATS = {
+    b"PK\x03\x04": ("a ZIP archive or a workbook", "Unpack it, or save the sheet as CSV."),
+    b"\xd0\xcf\x11\xe0": ("a workbook", "Save the sheet as CSV."),
+    b"\x28\xb5\x2f\xfd": ("compressed with Zstandard", "Unpack it, or use gzip, bzip2 or xz."),
+    b"\x93NUMPY": ("a NumPy file", "Load it, and pass the array."),
+}
 
 
 @dataclass(frozen=True)
@@ -222,13 +229,15 @@ def _expand(pattern: str) -> list[Path]:
     """A file; or the data files in a folder or that match a glob, in natural order."""
     if os.path.isfile(pattern):
         return [Path(pattern)]
+    absent = f"There is no file {pattern}."
     if os.path.isdir(pattern):
+        absent = f"The folder {pattern} holds no data file."
         pattern = os.path.join(glob.escape(pattern), "[!_]*")
     elif os.path.exists(pattern):
         raise DataError(f"{pattern} is not a regular file, and rows are read more than once. Save it first.")
     names = [name for name in glob.glob(pattern, recursive=True) if os.path.isfile(name)]
     if not (names := [name for name in names if not name.endswith(".query")]):
-        raise DataError(f"There is no file {pattern}.")
+        raise DataError(absent)
     return [Path(name) for name in sorted(names, key=natural_order)]
 
 
@@ -237,10 +246,13 @@ def _open_file(
 ) -> Reader:
     try:
         with path.open("rb") as file:
-            is_parquet = file.read(5) == b"PAR1\x15" or path.suffix.lower() in (".parquet", ".pq")
+            start = file.read(6)
     except OSError as error:
         raise DataError(f"{path} cannot be read: {error.strerror}.") from None
-    if is_parquet:
+    for signature, (kind, advice) in _UNREAD_FORMATS.items():
+        if start.startswith(signature):
+            raise DataError(f"{path} is {kind}, which cannot be read. {advice}")
+    if start.startswith(b"PAR1\x15") or path.suffix.lower() in (".parquet", ".pq"):
         from layermodel.data.readers.parquet import ParquetReader
 
         return ParquetReader(path)

@@ -1,6 +1,6 @@
 """Rows that are in memory: data frames, Arrow tables, arrays, dicts."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from itertools import chain
 from typing import Any
 
@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from layermodel.data import values
 from layermodel.data.chunks import Chunk
-from layermodel.data.names import shown
+from layermodel.data.names import folded, shown
 from layermodel.data.readers import check_columns, rows_per_chunk
 from layermodel.data.readers.delimited import positional_names
 from layermodel.data.specs import DataSpec
@@ -26,8 +26,12 @@ def to_arrow(cells: Any, name: str, source: str) -> Any:
         return cells.to_arrow()
     if isinstance(cells, np.ndarray) and cells.ndim == 2:
         cells = cells[:, 0] if cells.shape[1] == 1 else list(cells)
-    if isinstance(cells, str) or not hasattr(cells, "__len__"):
-        raise ArgumentError(f"{source}: column {name!r} is {shown(cells)}. Give one value for each row.")
+    # A dict would be read as its keys, and a set in no order.
+    if isinstance(cells, str | bytes | Mapping | Set) or not hasattr(cells, "__len__"):
+        raise ArgumentError(
+            f"{source}: column {name!r} is {shown(cells)}. Give a list with one value for each row, "
+            "or pass a single row as [row]."
+        )
     try:
         typed = getattr(cells, "dtype", np.dtype(object)) != np.dtype(object)
         if typed or not any(issubclass(kind, dict) for kind in set(map(type, cells))):
@@ -88,12 +92,18 @@ class FrameReader:
 
     def _named_columns(self, data: Any, trained: DataSpec | None) -> tuple[Sequence[Any], Sequence[Any]]:
         if isinstance(data, list | tuple) and all(isinstance(row, Mapping) for row in data):
-            data = columns_of_rows(data)
+            data = columns_of_rows(data) if data or not trained else {f.name: [] for f in trained.served}
+        if isinstance(data, np.ndarray) and data.dtype.names:
+            data = {name: data[name] for name in data.dtype.names}
         if isinstance(data, Mapping):
             return list(data), list(data.values())
         if hasattr(data, "iloc") and data.ndim == 2:
             check_columns(self.name, list(map(str, data.columns)))
-            return list(data.columns), [series for _, series in data.items()]
+            # An index is never trained on, but a trained model finds its columns there too.
+            taken = {folded(str(name)) for name in data.columns}
+            levels = [name for name in data.index.names if trained and isinstance(name, str)]
+            index = {name: data.index.get_level_values(name) for name in levels if folded(name) not in taken}
+            return [*data.columns, *index], [*(series for _, series in data.items()), *index.values()]
         if hasattr(data, "__arrow_c_stream__") and hasattr(data, "schema"):
             table = data.to_arrow() if hasattr(data, "to_arrow") else pa.table(data)
             return table.column_names, table.columns
@@ -102,8 +112,9 @@ class FrameReader:
             data = data.toarray()
         matrix = np.asarray(data, object if isinstance(data, list | tuple) else None)
         if matrix.ndim != 2:
+            given = f"a {type(data).__name__} of shape {list(matrix.shape)}" if matrix.ndim else shown(data)
             raise ArgumentError(
-                f"Rows cannot be read from {shown(data)}. Pass a path, a data frame, an Arrow table, "
+                f"Rows cannot be read from {given}. Pass a path, a data frame, an Arrow table, "
                 "a list of dicts, a dict of columns or a 2D array."
             )
         return positional_names(self.name, matrix.shape[1], trained), list(matrix.T)
