@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol, TypeAlias, cast
 
 from layermodel import __version__
 from layermodel.compiler.simplify import simplify
@@ -29,6 +29,16 @@ if TYPE_CHECKING:
 EXTERNAL_ABOVE = 1_800_000_000  # bytes; a protobuf ends at 2 GiB, and also holds nodes and vocabularies
 
 
+class Trained(Protocol):
+    """A `Ranker`, which this package may not import."""
+
+    @property
+    def predictor_(self) -> Predictor: ...
+
+
+Exportable: TypeAlias = Trained | Predictor | SavedModel | Net | PathLike
+
+
 @dataclass(frozen=True)
 class Exported:
     """The files written, the names in them, and the largest difference that the export's check saw."""
@@ -39,10 +49,8 @@ class Exported:
     largest_difference: float
 
 
-def export(
-    source: Predictor | SavedModel | Net | PathLike, path: PathLike, sample: Batch | None = None
-) -> Exported:
-    """Write a predictor, a saved model or its folder, or a predict net with the workspace's parameters.
+def export(source: Exportable, path: PathLike, sample: Batch | None = None) -> Exported:
+    """Write a ranker, a predictor, a saved model or its folder, or a predict net of the workspace.
 
     The file appears only if onnxruntime scores made-up batches, and `sample` if given, as the net does.
     A net whose inputs have no declared types needs `sample`. Above 2 GB, tensors go to `<path>.data`.
@@ -79,12 +87,17 @@ def export(
     return Exported(tuple(files), tuple(inputs.values()), tuple(outputs.values()), difference)
 
 
-def _as_model(source: Predictor | SavedModel | Net | PathLike) -> SavedModel:
+def _as_model(source: Exportable) -> SavedModel:
+    # Asked of the class, since a ranker that is not trained denies having a predictor.
+    if hasattr(type(source), "predictor_"):
+        source = cast(Trained, source).predictor_
     if isinstance(source, Predictor):
         return source.model
     if isinstance(source, SavedModel):
         return source
-    return SavedModel.load(source) if isinstance(source, str | os.PathLike) else SavedModel.from_net(source)
+    if isinstance(source, str | os.PathLike):
+        return SavedModel.load(source)
+    return SavedModel.from_net(cast(Net, source))
 
 
 def _output_names(model: SavedModel) -> dict[str, str]:
