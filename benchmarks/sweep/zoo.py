@@ -82,10 +82,15 @@ class Model:
         unknown = np.zeros(features.rows, np.int64)
         for rows in features.spec.row_ranges.values():
             unknown[rows.start : rows.stop] = rows.start
-        shares = np.float32(np.maximum(self.rows.train.counts, 1) / ROWS)
         absent = np.zeros((len(data.NUMBERS), 0), np.float32)
         code = [blobs.get(f"features/piecewise/{part}", absent) for part in ("starts", "slopes", "centres")]
-        arrays = unknown, blobs["id_dropout"], blobs["embedding_decay"], shares, *code
+        arrays = (
+            unknown,
+            blobs["id_dropout"],
+            blobs["embedding_decay"],
+            blobs.get("item_shares", absent),
+            *code,
+        )
         layout = Layout(*map(torch.from_numpy, arrays), features.id_names.index("item"))
         return Net(self.name, self.options, layout, blobs)
 
