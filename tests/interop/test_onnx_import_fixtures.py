@@ -6,9 +6,10 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
-from layermodel import Predictor, workspace
+from layermodel import Predictor, Ranker, workspace
 from layermodel.cli.app import main
 from layermodel.errors import DataError
 from layermodel.interop import onnx
@@ -172,3 +173,31 @@ def test_bags_of_the_torchscript_exporter(mode, last, weighted, opset, tmp_path)
     predictor = onnx.load(tmp_path / "bag.onnx")
     assert "Loop" not in operators(predictor)
     assert_close(predictor.run(feed), [bag(*tensors).detach().numpy()])
+
+
+@pytest.mark.parametrize("model", ["default", "dlrm"])
+def test_what_layermodel_exports_from_raw_columns_comes_back(model, tmp_path, monkeypatch):
+    monkeypatch.setenv("LAYERMODEL_EXECUTOR", "array")
+    random = np.random.default_rng(0)
+
+    def rows(count):
+        return [
+            {
+                "user": f" u{user}",
+                "item": item,
+                "price": user / 7,
+                "tags": [f"t{tag}" for tag in range(item % 4)],
+            }
+            for user, item in random.integers(0, 20, (count, 2)).tolist()
+        ]
+
+    Ranker(model=model, epochs=1).fit(pa.Table.from_pylist(rows(200)), np.arange(200) % 2).save(
+        tmp_path / "model"
+    )
+    original = Predictor.load(tmp_path / "model")
+    onnx.export(original, tmp_path / "model.onnx")
+    imported = onnx.load(tmp_path / "model.onnx")
+    for count in (5, 40, 1):
+        arrays = list(original.convert(rows(count)))
+        assert_close(imported.run(arrays), original.run(arrays))
+    assert len(imported.program._variants) == 1

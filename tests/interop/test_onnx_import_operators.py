@@ -222,3 +222,17 @@ def test_strings_are_looked_up_and_hashed():
         y = ai.onnx.ml.LabelEncoder<keys_strings = ["b", "é"], values_int64s = [5, 7], default_int64 = 0>(x)
         h = com.microsoft.MurmurHash3<seed = 3, positive = 1>(x) }"""
     compare(parsed(graph, imports='"ai.onnx.ml": 3, "com.microsoft": 1,'), [np.array(["é", "", "b"], object)])
+
+
+@pytest.mark.parametrize(
+    "attributes", [{}, {"maxsplit": 0}, {"maxsplit": 1}, {"delimiter": " ", "maxsplit": 2}]
+)
+def test_text_is_split(attributes):
+    node, texts = (
+        helper.make_node("StringSplit", "x", "yn", **attributes),
+        np.array([" a  b\tc d ", "", " "], object),
+    )
+    model = parsed("(string[n] x) => (y, n) {}")
+    model.graph.node.append(node)
+    found, expected = onnx.run_model(model, texts), by_onnxruntime(model, {"x": texts})
+    assert [x.tolist() for x in found] == [x.tolist() for x in expected]

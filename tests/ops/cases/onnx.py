@@ -166,5 +166,6 @@ CASES = [
         *(int64(3, 1), int64(30, 10), np.int64(-5)),
         expect=lambda x, *_: np.where(np.isin(x, [1, 3]), x * 10, -5),
     ),
+    onnx("StringSplit", rows(np.array([" a  b c ", "", "d"], object)), outputs=2, maxsplit=1),
     onnx("MurmurHash3", POSITIONS, seed=3),
 ]

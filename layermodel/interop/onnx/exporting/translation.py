@@ -23,6 +23,7 @@ REFUSALS = {
     "Join": "joined text is not exported",
     "Loop": "loops are not exported",
     "Random": "it draws random numbers",
+    "SplitText": "split text is not exported",
 }
 IR_VERSION = 9
 

@@ -1,4 +1,4 @@
-"""Operators that turn categories into numbers."""
+"""Operators on categories and text."""
 
 from typing import Literal
 
@@ -7,7 +7,9 @@ import numpy as np
 from layermodel import ops
 from layermodel.errors import ModelError
 from layermodel.ops import Value, operator
+from layermodel.ops.operators.onnx.common import pieces
 from layermodel.ops.primitives.strings import HASH, LOOKUP, Vocabulary
+from layermodel.ops.primitives.text import SPLIT_TEXT
 
 
 @operator(no_gradient=True)
@@ -30,3 +32,12 @@ def OnnxMurmurHash3(x: Value, *, seed: int = 0, positive: Literal[0, 1] = 1) -> 
     """The 32-bit hash of each string or int64, unsigned if `positive`."""
     hashes = ops.reshape(HASH(ops.reshape(x, [x.size]), seed=seed % (1 << 32)), x.shape)
     return ops.cast(hashes, np.uint32 if positive else np.int32)
+
+
+@operator(no_gradient=True)
+def OnnxStringSplit(x: Value, *, delimiter: str = "", maxsplit: int = -1) -> tuple[Value, ...]:
+    """Each string's parts on a new last axis, and their number. The default delimiter is a run of spaces."""
+    # A file that only trims adds a word to the column, so that the result is sure to have one part a row.
+    has_word = any(p.known is not None and any(str(t).strip(" ") for t in p.known.flat) for p in pieces(x))
+    width = 1 if maxsplit == 0 and has_word else None
+    return SPLIT_TEXT.outputs(x, delimiter=delimiter, cuts=maxsplit, width=width)
