@@ -28,6 +28,10 @@ class FormatError(LayerModelError, ValueError):
     """A stored model or checkpoint is damaged, unsupported or too new."""
 
 
+class ClusterError(LayerModelError, RuntimeError):
+    """Another process of a distributed job has ended, stalled, or is not doing the same work."""
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence that suggests the closest choice, with a leading space; empty if none is close."""
     by_lower_case = {choice.lower(): choice for choice in choices}

@@ -79,6 +79,7 @@ def train(
     """Train a model, save it with a report, and print its validation metrics."""
     from layermodel.serving import check_destination
     from layermodel.training import Ranker, checkpoint
+    from layermodel.training.distributed import is_first_process
     from layermodel.training.fitting import checkpoint_beside
 
     flags: dict[str, Any] = {
@@ -124,6 +125,8 @@ def train(
         kept = ranker.checkpoint is not None and checkpoint.FORMAT.exists(ranker.checkpoint)
         print(f"Interrupted. {again} to continue." if kept else "Interrupted.", file=sys.stderr)
         raise typer.Exit(130) from None
+    if not is_first_process():
+        return
     options.print_metrics(ranker.metrics_)
     if ranker.verbose:
         best = ranker.progress_.best or ranker.progress_.checks[-1]

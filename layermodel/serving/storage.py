@@ -6,7 +6,7 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,10 +38,17 @@ class StoredFolder:
     files: Mapping[str, Any]
 
     def read_file(self, name: str) -> bytes:
+        return self._checked(name).read_bytes()
+
+    def map_file(self, name: str) -> dict[str, Array]:
+        """The tensors of a further file."""
+        return map_tensors(self._checked(name))
+
+    def _checked(self, name: str) -> Path:
         if name not in self.files:
             raise FormatError(f"{self.path / MANIFEST} does not list {name}.")
         _check_file(self.path, name, self.files[name], contents=True)
-        return (self.path / name).read_bytes()
+        return self.path / name
 
 
 @dataclass(frozen=True)
@@ -58,8 +65,12 @@ class FolderFormat:
         tensors: Mapping[str, Array],
         files: Mapping[str, bytes] | None = None,
         check: Callable[[Path], object] | None = None,
+        add: Callable[[Path], Iterable[str]] = lambda draft: (),
     ) -> None:
-        """Store the folder whole or not at all. `check` sees it before it takes the target's place."""
+        """Store the folder whole or not at all. `check` sees it before it takes the target's place.
+
+        `add` puts further files in the draft that it is given, and returns their names.
+        """
         files = files or {}
         for name in files:
             if not _is_plain(name) or name in (MANIFEST, TENSORS):
@@ -78,7 +89,7 @@ class FolderFormat:
                 "format": f"layermodel {self.kind}",
                 "version": self.version,
                 "written_by": __version__,
-                "files": {name: _describe(draft / name) for name in (TENSORS, *files)},
+                "files": {name: _describe(draft / name) for name in (TENSORS, *files, *add(draft))},
                 "contents": contents,
             }
             (draft / MANIFEST).write_text(json.dumps(manifest | {"checksum": _digest(manifest)}, indent=1))
@@ -108,16 +119,15 @@ class FolderFormat:
         """Refuse a place where saving would fail or destroy other files, and return its real path."""
         target = Path(folder).resolve()
         advice = f"Save the {self.kind} to a new or empty folder."
-        parent = next((path for path in target.parents if path.exists()), target)
-        if not parent.is_dir() or not os.access(parent, os.W_OK | os.X_OK):
-            raise ModelError(f"{folder} cannot be made, as {parent} is no folder that you may write to.")
+        _require_writable(target, folder)
         if not target.exists():
             return target
         if not target.is_dir():
             raise ModelError(f"{folder} is a file. {advice}")
         own = set(_DESKTOP_LITTER)
         with suppress(FormatError):
-            own |= {MANIFEST, *self._manifest(target).get("files", ())}
+            files = self._manifest(target).get("files")
+            own |= {MANIFEST, *(files if isinstance(files, dict) else ())}
         foreign = sorted(path.name for path in target.iterdir() if path.name not in own or path.is_dir())
         if foreign:
             raise ModelError(
@@ -158,10 +168,15 @@ def replacing_file(path: PathLike) -> Iterator[Path]:
     target = Path(path).resolve()
     if target.exists() and not target.is_file():
         raise ModelError(f"{path} exists and is no ordinary file. Name the file to write.")
+    _require_writable(target, path)
     with _draft_beside(target) as draft:
         yield draft / target.name
-        for file in sorted(draft.iterdir(), key=lambda file: file.name == target.name):
+        files = sorted(draft.iterdir(), key=lambda file: file.name == target.name)
+        # A full disk may only show in flushing, and must not leave one file new and its sibling old.
+        for file in files:
             _flush(file)
+            _require_writable(target.with_name(file.name), target.with_name(file.name))
+        for file in files:
             file.replace(target.with_name(file.name))
 
 
@@ -208,6 +223,15 @@ def _check_file(folder: Path, name: str, expected: Any, contents: bool) -> None:
         raise FormatError(f"{path} was altered: it does not match its checksum. Copy it again.")
 
 
+def _require_writable(target: Path, name: PathLike) -> None:
+    """Renaming would replace a read-only file or folder without complaint."""
+    parent = next((path for path in target.parents if path.exists()), target)
+    if not parent.is_dir() or not os.access(parent, os.W_OK | os.X_OK):
+        raise ModelError(f"{name} cannot be made, as {parent} is no folder that you may write to.")
+    if target.exists() and not os.access(target, os.W_OK):
+        raise ModelError(f"{name} is read-only. Make it writable, or name another place.")
+
+
 @contextmanager
 def _draft_beside(target: Path) -> Iterator[Path]:
     # Not `tempfile.mkdtemp`, whose folders other users cannot read.
@@ -215,6 +239,10 @@ def _draft_beside(target: Path) -> Iterator[Path]:
     draft.mkdir(parents=True)
     try:
         yield draft
+    except OSError as error:
+        if error.errno and (error.filename is None or str(error.filename).startswith(str(draft))):
+            error.filename = str(target)  # a failed write names no file, and the draft is about to go
+        raise
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 

@@ -1,6 +1,6 @@
 """A net tied to the arrays that it reads and updates, so that a step costs next to no Python."""
 
-from collections.abc import Collection, Iterable, MutableMapping, Sequence
+from collections.abc import Callable, Collection, Iterable, MutableMapping, Sequence
 
 from layermodel.core import Net
 from layermodel.errors import ModelError
@@ -20,9 +20,10 @@ class BoundNet:
         state: MutableMapping[str, Array],
         fixed: Collection[str],
         precision: str,
+        program: Callable[..., Program] = Program,
     ) -> None:
         constants = {name: state[name] for name in fixed}
-        self.program = Program(net, keep, precision=precision, constants=constants, executor="compiled")
+        self.program = program(net, keep, precision=precision, constants=constants, executor="compiled")
         inputs = self.program.inputs
         if missing := [name for name in inputs if name not in fields and name not in state]:
             raise ModelError(

@@ -10,6 +10,7 @@ from layermodel.errors import FormatError, ModelError
 from layermodel.graph import Array
 from layermodel.ops.primitives.libraries import aligned_copy
 from layermodel.serving.storage import FolderFormat, PathLike, require_finite
+from layermodel.training.distributed.stored import stored_tables
 from layermodel.training.progress import Progress
 
 FORMAT = FolderFormat("checkpoint", version=1)
@@ -31,16 +32,15 @@ class Checkpoint:
 
     def write(self, folder: PathLike, trained: Collection[str]) -> None:
         require_finite({name: self.state[name] for name in trained})
-        tensors = {f"{part}/{name}": array for part in _PARTS for name, array in getattr(self, part).items()}
-        FORMAT.write(folder, {"course": self.course, "progress": self.progress.to_json()}, tensors)
+        FORMAT.write(folder, self._contents(), self._tensors())
 
     @staticmethod
     def read(folder: PathLike) -> "Checkpoint":
-        """The arrays are read-only maps of the file."""
+        """The arrays are read-only maps of the file, or `StoredTable`s if several processes wrote it."""
         stored = FORMAT.read(folder)
         parts: dict[str, dict[str, Array]] = {part: {} for part in _PARTS}
         try:
-            for key, array in stored.tensors.items():
+            for key, array in (stored.tensors | stored_tables(stored)).items():
                 part, _, name = key.partition("/")
                 parts[part][name] = array
             progress = Progress.from_json(stored.contents["progress"])
@@ -51,11 +51,24 @@ class Checkpoint:
     def resume(self, folder: PathLike) -> None:
         """Take over the checkpoint in a folder, which must be of the same run. `state` is filled in place."""
         stored = Checkpoint.read(folder)
-        stored._require_same_run(self.course, self.state, folder)
+        stored._require_same_run(self.course, self._outline(), folder)
         for part in _PARTS:
             for name, array in getattr(stored, part).items():
-                copy_into(getattr(self, part), name, array)
+                self._take(getattr(self, part), name, array)
         self.progress = replace(stored.progress, epochs=self.progress.epochs)
+
+    def _contents(self) -> dict[str, Any]:
+        return {"course": self.course, "progress": self.progress.to_json()}
+
+    def _tensors(self) -> dict[str, Array]:
+        return {f"{part}/{name}": array for part in _PARTS for name, array in getattr(self, part).items()}
+
+    def _outline(self) -> Mapping[str, Array]:
+        """Arrays in the shapes that a checkpoint of this run has."""
+        return self.state
+
+    def _take(self, arrays: dict[str, Array], name: str, source: Array) -> None:
+        copy_into(arrays, name, np.asarray(source))
 
     def _require_same_run(
         self, course: Mapping[str, Any], state: Mapping[str, Array], folder: PathLike

@@ -19,6 +19,7 @@ from layermodel.serving.storage import PathLike
 from layermodel.training import checkpoint as checkpoints
 from layermodel.training import objectives, scoring
 from layermodel.training.callbacks import ProgressBar, TensorBoard
+from layermodel.training.distributed import is_first_process
 from layermodel.training.measures import Metrics
 from layermodel.training.progress import Progress, metrics_to_json
 from layermodel.training.settings import Settings, names_in
@@ -262,5 +263,5 @@ def _joined_columns(settings: Settings, data: Prepared) -> list[tuple[str, list[
 
 
 def _say(settings: Settings, text: str) -> None:
-    if settings.verbose:
+    if settings.verbose and is_first_process():
         print(text, file=sys.stderr, flush=True)

@@ -21,7 +21,7 @@ from layermodel.training.rows import Rows
 
 LOSS = "trainer/loss"
 _LEAST_PATIENT_STEPS = 256  # on few rows, four checks are too short to cross a plateau
-_TICK_SECONDS = 0.1
+TICK_SECONDS = 0.1
 _MOST_TIME_ON_CHECKPOINTS = 0.1
 
 
@@ -62,7 +62,7 @@ class Loop:
         return progress
 
     def _run_epoch(self) -> None:
-        progress, step, clock, tick = self.now.progress, self.step, time.monotonic, 0.0
+        progress, step, self._tick_at = self.now.progress, self.step, 0.0
         for size, batch in self.rows.batches(self.batch_size, self.seed, progress.epoch, progress.batch):
             try:
                 loss = step(batch)[LOSS].item()
@@ -78,9 +78,8 @@ class Loop:
             progress.epoch_has_loss |= loss != 0
             if progress.step % self.check_every == 0:
                 self._check()
-            if clock() >= tick or self.interrupted:
+            if self._tick_is_due():
                 self._tick()
-                tick = min(clock() + _TICK_SECONDS, self._save_at)
             if progress.stopped:
                 return
         if not progress.epoch_has_loss:
@@ -91,13 +90,22 @@ class Loop:
             )
         progress.epoch, progress.batch, progress.epoch_has_loss = progress.epoch + 1, 0, False
 
+    def _tick_is_due(self) -> bool:
+        return time.monotonic() >= self._tick_at or self.interrupted
+
+    def _decide(self) -> tuple[bool, bool]:
+        """Whether a checkpoint is due, and whether the run was interrupted."""
+        return time.monotonic() >= self._save_at, self.interrupted
+
     def _tick(self) -> None:
         for callback in self.callbacks:
             callback.on_progress(self.now.progress)
-        if self.interrupted or time.monotonic() >= self._save_at:
+        due, interrupted = self._decide()
+        if due or interrupted:
             self._save()
-        if self.interrupted:
+        if interrupted:
             raise KeyboardInterrupt
+        self._tick_at = min(time.monotonic() + TICK_SECONDS, self._save_at)
 
     def _check(self) -> None:
         self.step.sync()

@@ -17,6 +17,7 @@ from layermodel.serving import Predictor, SavedModel
 from layermodel.serving.storage import PathLike
 from layermodel.training import fitting, scoring
 from layermodel.training.arguments import Targets, column_name, label_names, unpacked, with_targets
+from layermodel.training.job import current_job
 from layermodel.training.measures import Metrics
 from layermodel.training.metrics import shortfall
 from layermodel.training.progress import Progress, metrics_from_json
@@ -101,6 +102,9 @@ class Ranker(Settings):
 
     def save(self, folder: PathLike) -> None:
         """Write the model and, for one that was trained here, `report.html`."""
+        current_job(self.device).once(lambda: self._write(folder))
+
+    def _write(self, folder: PathLike) -> None:
         model, attachments = self.predictor_.model, {}
         if self._fitted is not None:
             from layermodel.training.report import render

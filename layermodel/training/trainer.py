@@ -12,18 +12,18 @@ from layermodel.data import Dataset, DataSpec, without_preprocessing
 from layermodel.errors import ArgumentError, DataError, ModelError, did_you_mean
 from layermodel.graph import Array
 from layermodel.model import LayerModelHelper, NoOptim
-from layermodel.runtime.program import Program
 from layermodel.schema import Struct
 from layermodel.serving import Predictor, SavedModel
 from layermodel.serving.storage import PathLike
 from layermodel.training import checkpoint as checkpoints
 from layermodel.training.bound_net import BoundNet
 from layermodel.training.evaluation import BATCH_SIZE, Evaluation, MetricsFunction, group_blob
-from layermodel.training.loop import LOSS, Loop, monitored
+from layermodel.training.job import current_job
+from layermodel.training.loop import LOSS, monitored
 from layermodel.training.measures import Metrics
 from layermodel.training.progress import Callback, Progress
 from layermodel.training.rows import ArrayRows, EncodedRows, Rows, leaf_arrays
-from layermodel.training.warm_start import RowPairs, WarmStart, warm_start
+from layermodel.training.warm_start import RowPairs, WarmStart
 
 DEVICES = ("cpu", "cuda")
 
@@ -67,7 +67,8 @@ class Trainer:
         self._predict_net = instantiator.generate_predict_net(model)
         init_net.Proto().device_option.random_seed = self.seed % (1 << 32)
         self._step: BoundNet | None = None  # while `fit` runs
-        self._parameters = dict(Program(init_net, executor="array").run(()))
+        self._job = current_job(device)
+        self._parameters = self._job.initial(model, init_net, [self._train_net, self._evaluation.net])
         written = {name for op in self._train_net.Proto().op for name in op.output}
         self._trained = [
             name for name in self.parameters if name in written or name == instantiator.RANDOM_STEP
@@ -75,7 +76,10 @@ class Trainer:
 
     @property
     def parameters(self) -> dict[str, Array]:
-        """Every blob that the init net made, by name: weights, optimizer state and constants."""
+        """Every blob that the init net made, by name: weights, optimizer state and constants.
+
+        On several processes, a table and its optimizer's state have only this process's rows.
+        """
         if self._step:
             self._step.sync()
         return self._parameters
@@ -138,7 +142,7 @@ class Trainer:
             course["layers"] = " ".join(layer.get_type() for layer in self.model.layers)
             course["validation rows"] = None if valid_rows is None else valid_rows.fingerprint()
         progress = Progress(whole_number("epochs", epochs, 1), len(rows), monitor)
-        now = checkpoints.Checkpoint(course, progress, self.parameters)
+        now = self._job.checkpoint(course, progress, self.parameters)
         if resume and checkpoint is not None and checkpoints.FORMAT.exists(checkpoint):
             # Constants follow the present settings, as the optimizers' rates do.
             constants = {
@@ -147,7 +151,7 @@ class Trainer:
             now.resume(checkpoint)
             now.state.update(constants)
         self._step = self._bound(self._train_net, [LOSS], rows)
-        loop = Loop(
+        loop = self._job.loop(
             step=self._step,
             rows=rows,
             validate=validate,
@@ -179,11 +183,12 @@ class Trainer:
 
         `rows` maps a table's name to two arrays: rows of the old table, and the new rows that they become.
         """
-        return warm_start(self.parameters, self.learned, old, rows or {})
+        return self._job.warm_start(self.parameters, self.learned, old, rows or {})
 
     def saved_model(self, metadata: Mapping[str, Any] | None = None) -> SavedModel:
         """The predict net with the present parameters. They are shared, so further training changes it."""
-        return SavedModel.from_net(self._predict_net, self.parameters, self.features, metadata)
+        parameters = self._job.whole(self.parameters, self._predict_net)
+        return SavedModel.from_net(self._predict_net, parameters, self.features, metadata)
 
     def predictor(self) -> Predictor:
         """A `Predictor` with a copy of the present parameters."""
@@ -194,7 +199,7 @@ class Trainer:
 
     def save(self, folder: PathLike) -> None:
         """Write the model for `Predictor.load`."""
-        self.saved_model().save(folder)
+        self._job.once(partial(self.saved_model().save, folder))
 
     def _prepared(self, net: Net) -> Net:
         net = net if self._encoded is None else without_preprocessing(net, self._encoded)
@@ -205,7 +210,7 @@ class Trainer:
 
     def _bound(self, net: Net, keep: list[str], rows: Rows, /) -> BoundNet:
         state: MutableMapping[str, Array] = self.parameters
-        return BoundNet(net, keep, rows.fields, state, state.keys() - self._trained, self.precision)
+        return self._job.bind(net, keep, rows, state, state.keys() - self._trained, self.precision)
 
     def _rows(self, data: Any) -> Rows:
         record = self._train_net.input_record()

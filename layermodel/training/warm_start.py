@@ -1,7 +1,9 @@
 """Starts a model from an earlier one's parameters, moving a table's rows by id and not by position."""
 
-from collections.abc import Collection, Mapping, MutableMapping
+from collections.abc import Callable, Collection, Mapping, MutableMapping
 from dataclasses import dataclass, field
+
+import numpy as np
 
 from layermodel.errors import ModelError
 from layermodel.graph import Array
@@ -35,8 +37,12 @@ def warm_start(
     learned: Collection[str],
     old: Mapping[str, Array],
     rows: Mapping[str, RowPairs],
+    move: Callable[[str, RowPairs], None] | None = None,
 ) -> WarmStart:
-    """Copy the `learned` parameters and their optimizer state, the blobs `<parameter>_...`, into `state`."""
+    """Copy the `learned` parameters and their optimizer state, the blobs `<parameter>_...`, into `state`.
+
+    `move` copies a blob's rows in place of plain indexing, for tables that `state` only stands in for.
+    """
     result = WarmStart()
     for name in learned:
         (result.kept if name in old else result.initialised).append(name)
@@ -55,9 +61,12 @@ def warm_start(
         ]
         for blob in (name, *helpers):
             if name in rows and state[blob].shape[:1] == state[name].shape[:1]:
-                state[blob][rows[name][1]] = old[blob][rows[name][0]]
+                if move:
+                    move(blob, rows[name])
+                else:
+                    state[blob][rows[name][1]] = old[blob][rows[name][0]]
             elif old[blob].shape == state[blob].shape or blob == name:
-                state[blob] = aligned_copy(old[blob])
+                state[blob] = aligned_copy(np.asarray(old[blob]))
         if name in rows:
             kept = len(rows[name][0])
             result.rows[name] = kept, len(state[name]) - kept, len(old[name]) - kept

@@ -32,8 +32,23 @@ def stir(key: int) -> int:
 
 def fractions(key: int, start: int, stop: int) -> Array:
     """Uniform float32 in [0, 1) for positions that lie in one block of 2^32."""
-    key = stir(key + (start >> 32))
-    bits = np.arange(stop - start, dtype=np.uint32) + np.uint32(start % (1 << 32))
+    return _hashed(
+        key + (start >> 32), np.arange(stop - start, dtype=np.uint32) + np.uint32(start % (1 << 32))
+    )
+
+
+def fractions_at(key: int, positions: Array) -> Array:
+    """As `fractions`, for any int64 positions."""
+    flat = positions.reshape(-1)
+    result = _hashed(key, flat.astype(np.uint32))
+    for block in range(1, 1 + (int(flat.max(initial=0)) >> 32)):
+        within = flat >> 32 == block
+        result[within] = _hashed(key + block, flat[within].astype(np.uint32))
+    return result.reshape(positions.shape)
+
+
+def _hashed(key: int, bits: Array) -> Array:
+    key = stir(key)
     for (shift, factor), half in zip(ROUNDS, (key % (1 << 32), key >> 32)):
         bits += np.uint32(half)
         bits ^= bits >> np.uint32(shift)

@@ -16,7 +16,7 @@ from layermodel.serving.storage import PathLike, require_finite
 from layermodel.serving.tensor_file import write_tensors
 from layermodel.training.checkpoint import FORMAT, Checkpoint
 from layermodel.training.distributed.cluster import Cluster
-from layermodel.training.distributed.program import stand_in
+from layermodel.training.distributed.program import stand_ins
 from layermodel.training.distributed.stored import entry, shard_file
 
 _CHUNK = 1 << 20  # elements
@@ -53,21 +53,17 @@ class SharedCheckpoint(Checkpoint):
         self.cluster.together(lambda: resume(folder))
 
     def _outline(self) -> Mapping[str, Array]:
-        tables = {
-            name: stand_in(self.state[name].dtype, (placement.rows, *self.state[name].shape[1:]))
-            for name, placement in self.placements.items()
-        }
-        return self.state | tables
+        return self.state | stand_ins(self.state, self.placements)
 
     def _take(self, arrays: dict[str, Array], name: str, source: Array) -> None:
         if name not in self.placements:
             return super()._take(arrays, name, source)
         if name not in arrays:
             arrays[name] = aligned_empty(self.state[name].shape, source.dtype, zeroed=True)
-        copy_rows(source, self.placements[name].held_by(self.cluster.rank), arrays[name])
+        _copy_rows(source, self.placements[name].held_by(self.cluster.rank), arrays[name])
 
 
-def copy_rows(table: Array, held: range, shard: Array) -> None:
+def _copy_rows(table: Array, held: range, shard: Array) -> None:
     """Fill a shard from a whole or stored table, a chunk at a time."""
     step = max(_CHUNK // math.prod(shard.shape[1:]), 1)
     for start in range(0, len(held), step):

@@ -19,7 +19,7 @@ from layermodel.training.distributed.checkpoint import SharedCheckpoint
 from layermodel.training.distributed.cluster import Cluster
 from layermodel.training.distributed.gathering import whole_tables
 from layermodel.training.distributed.loop import SharedLoop
-from layermodel.training.distributed.program import SharedProgram
+from layermodel.training.distributed.program import SharedProgram, stand_ins
 from layermodel.training.distributed.tables import initialise
 from layermodel.training.job import Job
 from layermodel.training.loop import Loop
@@ -71,18 +71,25 @@ class SharedJob(Job):
         old: Mapping[str, Array],
         rows: Mapping[str, RowPairs],
     ) -> WarmStart:
-        rank, tables = self._cluster.rank, {}
-        for name, placement in self.placements.items():
-            if name in learned and name in old and name not in rows:
-                if len(old[name]) != placement.rows:
-                    raise ModelError(
-                        f"Table {name!r} has {placement.rows} rows, but had {len(old[name])} in the earlier "
-                        "model. Keep its size, or train from scratch."
-                    )
-                tables[name] = (np.arange(placement.rows),) * 2
-        shards = {name: _Shard(state[name], place, rank) for name, place in self.placements.items()}
+        pairs = dict(rows)
+        for name in (self.placements.keys() & learned & old.keys()) - rows.keys():
+            if len(old[name]) != self.placements[name].rows:
+                raise ModelError(
+                    f"Table {name!r} has {self.placements[name].rows} rows, but had {len(old[name])} in the "
+                    "earlier model. Keep its size, or train from scratch."
+                )
+            pairs[name] = np.arange(len(old[name])), np.arange(len(old[name]))
+
+        def move(blob: str, pair: RowPairs) -> None:
+            placement = self.placements.get(blob)
+            held = placement.held_by(self._cluster.rank) if placement else range(len(state[blob]))
+            source, target = map(np.asarray, pair)
+            own = (target % held.step == held.start) & (target < held.stop)
+            state[blob][target[own] // held.step] = old[blob][source[own]]
+
+        shards = stand_ins(state, self.placements)
         whole = {**state, **shards}
-        result = warm_start(whole, learned, old, {**rows, **tables})
+        result = warm_start(whole, learned, old, pairs, move)
         state.update({name: array for name, array in whole.items() if name not in shards})
         result.rows = {name: counts for name, counts in result.rows.items() if name in rows}
         return result

@@ -11,8 +11,9 @@ from layermodel.compiler.collectives import distribute
 from layermodel.core import Net
 from layermodel.graph import Array, Graph
 from layermodel.ops.primitives.collectives import Placement
-from layermodel.runtime.array import accepts
-from layermodel.runtime.program import Program, Results
+from layermodel.runtime import cpu, cuda
+from layermodel.runtime.array import ArrayExecutable, accepts
+from layermodel.runtime.program import Executable, Program, Results
 from layermodel.training.distributed.cluster import Cluster
 from layermodel.training.distributed.step import SharedStep
 
@@ -36,6 +37,9 @@ class SharedProgram(Program):
             if name in slots
         ]
         self._lengths = {lengths for _, lengths in self._cuts}
+        self.lasting = ()  # each stage is an executable of its own, so state passes through the CPU's memory
+        self._replaced: list[str] = []
+        self._baked: dict[int, Array] = {}
         self.step: SharedStep | None = None
 
     def run(self, arrays: tuple[Array, ...]) -> Results:
@@ -61,12 +65,8 @@ class SharedProgram(Program):
         return own
 
     def _whole(self, arrays: Sequence[Array]) -> tuple[Array, ...]:
-        return tuple(
-            stand_in(array.dtype, (self._placements[name].rows, *array.shape[1:]))
-            if name in self._placements
-            else np.asarray(array)
-            for name, array in zip(self.inputs, arrays)
-        )
+        named = dict(zip(self.inputs, arrays))
+        return tuple(map(np.asarray, (named | stand_ins(named, self._placements)).values()))
 
     def _still_fits(self, arrays: tuple[Array, ...]) -> bool:
         """Only what is equal on all processes decides, so all trace again at the same step."""
@@ -85,6 +85,18 @@ class SharedProgram(Program):
         own = distribute(self._graph, self._fields, self._placements, cluster.rank, cluster.size)
         return SharedStep(own, {*self._fields, *self._placements}, cluster, self._build)
 
+    def _build(self, stage: Graph) -> Executable:
+        executable: Executable
+        if self._executor == "torch" or any(node.origin.device != "cpu" for node in stage.nodes):
+            executable = cuda.build(
+                stage, self.precision, self._executor != "array", self._executor == "torch"
+            )
+        else:
+            executable = (
+                ArrayExecutable(stage) if self._executor == "array" else cpu.build(stage, self.precision)
+            )
+        return executable
+
 
 class Outline(Program):
     """A net's graph for planning, before there are any rows or tables."""
@@ -98,6 +110,15 @@ class Outline(Program):
 def stand_in(dtype: Any, shape: Sequence[int]) -> Array:
     """An array of zeros that takes no memory."""
     return np.broadcast_to(np.zeros((), dtype), shape)
+
+
+def stand_ins(state: Mapping[str, Array], placements: Mapping[str, Placement]) -> dict[str, Array]:
+    """For each shard in `state`, a stand-in with all of the table's rows."""
+    return {
+        name: stand_in(shard.dtype, (placements[name].rows, *shard.shape[1:]))
+        for name, shard in state.items()
+        if name in placements
+    }
 
 
 def _lengths_of(field: Any, lengths: str) -> Iterator[tuple[str, str]]:
