@@ -8,9 +8,11 @@ from zipfile import BadZipFile
 
 import typer
 
+from layermodel.cli import options
 from layermodel.errors import DataError, ModelError
 
 if TYPE_CHECKING:
+    from layermodel.data import Source
     from layermodel.serving import Predictor
     from layermodel.serving.leaves import Batch
 
@@ -31,6 +33,7 @@ def export(
             help="Rows to check the export on; with labels, --quantize reports the metrics' change."
         ),
     ] = None,
+    join: options.Joins = None,
 ) -> None:
     """Export a model. Nothing is written unless it scores sample rows as the model does."""
     from layermodel import interop
@@ -45,9 +48,10 @@ def export(
             require_apart(model, target, option)
     if out:
         check_destination(out)
-    sample = None if data is None else read_sample(predictor, data)
+    sample = None if data is None else read_sample(predictor, data, join)
     if quantize:
-        predictor = _quantized(predictor, quantize, sample, data)
+        rows = _open(predictor, data, join) if data and data.suffix != ".npz" else None
+        predictor = _quantized(predictor, quantize, sample, rows)
     if out:
         predictor.save(out, sample)
         typer.echo(f"Wrote {out} ({size_of(*out.iterdir())}).")
@@ -69,11 +73,9 @@ def require_apart(model: Path, target: Path, option: str) -> None:
         raise ModelError(f"{option} {target} would replace the model itself. Name another place.")
 
 
-def read_sample(predictor: Predictor, path: Path) -> Batch:
+def read_sample(predictor: Predictor, path: Path, join: list[str] | None = None) -> Batch:
     """The first rows of a data file as input arrays, or the arrays of an .npz file by their names."""
     import numpy as np
-
-    from layermodel.data import open_source
 
     if path.suffix == ".npz":
         try:
@@ -81,11 +83,19 @@ def read_sample(predictor: Predictor, path: Path) -> Batch:
                 return dict(arrays)
         except (BadZipFile, EOFError, TypeError, ValueError) as error:
             raise DataError(f"{path} is no .npz file of plain arrays: {error}") from None
-    source = open_source(path, trained=predictor.model.features)
-    chunk = next(iter(source.chunks()), None)
+    chunk = next(iter(_open(predictor, path, join).chunks()), None)
     if chunk is None or not len(chunk):
         raise DataError(f"{path} has no rows.")
     return predictor.convert(chunk.table.slice(0, _SAMPLE_ROWS))
+
+
+def _open(predictor: Predictor, path: Path, join: list[str] | None) -> Source:
+    from layermodel.data import open_source
+    from layermodel.training.scoring import require_joined
+
+    source = open_source(path, joins=options.joins(join), trained=predictor.model.features)
+    require_joined(predictor.model, source)
+    return source
 
 
 def size_of(*files: Path) -> str:
@@ -98,7 +108,7 @@ def in_bytes(count: int) -> str:
     return decimal(count)
 
 
-def _quantized(predictor: Predictor, kind: str, sample: Batch | None, data: Path | None) -> Predictor:
+def _quantized(predictor: Predictor, kind: str, sample: Batch | None, rows: Source | None) -> Predictor:
     from layermodel.serving import Predictor, quantize
     from layermodel.training.scoring import evaluate
 
@@ -114,9 +124,9 @@ def _quantized(predictor: Predictor, kind: str, sample: Batch | None, data: Path
     if result.largest_change is not None:
         typer.echo(f"That changes the outputs for sample rows by at most {result.largest_change:.1e}.")
     smaller = Predictor.from_model(result.model)
-    if data is not None and data.suffix != ".npz":
+    if rows is not None:
         try:
-            old, new = evaluate(predictor, data), evaluate(smaller, data)
+            old, new = evaluate(predictor, rows), evaluate(smaller, rows)
         except (DataError, ModelError) as error:
             typer.echo(f"The metrics were not compared. {error}", err=True)
         else:

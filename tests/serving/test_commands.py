@@ -58,6 +58,17 @@ def test_quantising_reports_the_size_and_the_metrics(run, home):
     np.testing.assert_allclose(scores, Predictor.load("small").predict(ROWS)["score"], atol=1e-5)
 
 
+def test_the_rows_of_an_export_are_joined_as_in_training(run, monkeypatch):
+    monkeypatch.setenv("LAYERMODEL_EXECUTOR", "array")
+    Path("rows.csv").write_text("item,click\n" + "".join(f"{n % 5},{n % 2}\n" for n in range(100)))
+    Path("items.csv").write_text("item,colour\n" + "".join(f"{n},c{n % 2}\n" for n in range(5)))
+    join = "--join", "items.csv:item"
+    run("train", "rows.csv", "--label", "click", "--model", "fm", "--epochs", 1, "--out", "model", *join)
+    export = "export", "model", "--quantize", "int8", "--out", "small", "--data", "rows.csv"
+    assert "join that table again (--join FILE:item)" in run(*export, status=2)
+    assert "auc: " in run(*export, *join)
+
+
 def test_inspect(run, home):
     printed = run("inspect", home / "model")
     assert re.search(r"history:values +string \[items\] +sequence", printed) and "VocabularyLookup" in printed
