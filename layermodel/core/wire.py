@@ -108,6 +108,8 @@ def input_names(net: Message) -> list[str]:
     seen: set[str] = set()
     found = []
     counter = arguments_of(net).get("random_step")
+    if not isinstance(counter, str | None):
+        raise FormatError(f"Net {net.name!r}: random_step is {counter!r:.60}, but must name a blob.")
     uses = [(op.input, op.output) for op in net.op] + [
         (net.external_output, ()),
         ([counter] if counter else [], ()),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
@@ -144,6 +145,8 @@ class LabelSpec:
     positives: int = 1
 
     def __post_init__(self) -> None:
+        if not isinstance(self.column, str) or type(self.positives) is not int:
+            raise ModelError(f"A label needs a column's name and a count of positive values, unlike {self}.")
         if self.kind not in LABEL_KINDS:
             raise ModelError(f"Label {self.column!r}: the task is {self.kind!r}. Use {listed(LABEL_KINDS)}.")
         object.__setattr__(self, "classes", tuple(map(str, self.classes)))
@@ -164,6 +167,11 @@ class DataSpec:
     group: str | None = None
     time: str | None = None
     columns: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for role in ("weight", "group", "time"):
+            if not isinstance(column := getattr(self, role), str | None):
+                raise ModelError(f"The {role} is {column!r:.60}. Use the name of a column.")
 
     @cached_property
     def by_name(self) -> dict[str, FeatureSpec]:
@@ -220,11 +228,12 @@ class DataSpec:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> DataSpec:
         try:
+            json.dumps(stored, ensure_ascii=False).encode()  # JSON can spell text that is not Unicode
             nested: dict[str, Any] = {
                 "features": tuple(FeatureSpec(**feature) for feature in stored["features"]),
                 "labels": tuple(LabelSpec(**label) for label in stored["labels"]),
                 "columns": tuple(map(str, stored["columns"])),
             }
             return cls(**{**stored, **nested})
-        except (KeyError, TypeError, ValueError) as error:
+        except (KeyError, OverflowError, TypeError, ValueError) as error:
             raise FormatError(f"The stored description of the columns is damaged: {error}") from None

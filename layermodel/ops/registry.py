@@ -9,7 +9,7 @@ from numbers import Real
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
-from layermodel.errors import ArgumentError, ModelError, did_you_mean
+from layermodel.errors import ArgumentError, LayerModelError, ModelError, did_you_mean
 from layermodel.graph import Value
 
 GradientKind = Literal["dense", "sparse"] | None
@@ -97,11 +97,22 @@ class Operator:
             raise ArgumentError(
                 f"{self.name} takes {takes}, and got {len(inputs)} inputs: {error}."
             ) from None
-        result = self.function(*inputs, **keywords)
+        result = self._call(inputs, keywords)
         outputs = [result] if isinstance(result, Value) else list(result or ())
         if len(outputs) < num_outputs:
             raise ModelError(f"{self.name} has {len(outputs)} outputs, but {num_outputs} were asked for.")
         return outputs[:num_outputs]
+
+    def _call(self, inputs: Sequence[Value], keywords: Mapping[str, Any]) -> Any:
+        """A net from a file may hand any operator any operands, and no expansion foresees them all."""
+        try:
+            return self.function(*inputs, **keywords)
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            runs_users_code = self.name == "Python" or not self.function.__module__.startswith("layermodel.")
+            if isinstance(error, LayerModelError) or runs_users_code:
+                raise
+            given = ", ".join(f"{name}={value!r:.40}" for name, value in keywords.items()) or "no arguments"
+            raise ModelError(f"{self.name} cannot work on these inputs with {given}: {error}.") from error
 
 
 def operator(

@@ -14,9 +14,13 @@ from layermodel.training import measures, metrics
 from layermodel.training.measures import Metrics
 from layermodel.training.metrics import Metric
 from layermodel.training.metrics.ranked import MAX_GRADE
+from layermodel.training.progress import metrics_from_json
 from layermodel.zoo.tasks import Task
 
 Columns = Mapping[str, Array]  # a model's outputs, and `targets:labels`, `targets:weight` and `targets:group`
+_METADATA = {"model": str, "options": dict, "metrics": dict} | dict.fromkeys(
+    ("tasks", "joins", "learned", "last_check"), list
+)
 
 
 @dataclass(frozen=True)
@@ -35,9 +39,20 @@ def described(model: SavedModel) -> tuple[DataSpec, list[Task]]:
             "This model does not say what its labels are: it was not made by `train` or `Ranker`."
         )
     try:
+        _check_metadata(model.metadata)
         return model.features, [Task(**task) for task in model.metadata["tasks"]]
-    except TypeError as error:
-        raise FormatError(f"The model's description of its tasks is damaged: {error}.") from None
+    except (KeyError, OverflowError, TypeError, ValueError) as error:
+        raise FormatError(f"The model's description of its training is damaged: {error!r:.200}.") from None
+
+
+def _check_metadata(stored: Mapping[str, Any]) -> None:
+    for key, kind in _METADATA.items():
+        if not isinstance(stored[key], kind) or key == "tasks" and not stored[key]:
+            raise ValueError(f"{key} is {stored[key]!r}")
+    metrics_from_json(stored["metrics"])
+    for key, columns in stored["joins"]:
+        if not all(isinstance(name, str) for name in (key, *columns)):
+            raise ValueError(f"joins is {stored['joins']!r}")
 
 
 def score_names(tasks: Sequence[Task]) -> list[str]:
