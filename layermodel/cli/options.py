@@ -1,5 +1,6 @@
 """The arguments that several commands take, and the table that they print."""
 
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -42,8 +43,9 @@ def profiled(wanted: bool) -> Iterator[None]:
 
 
 def names(given: Iterable[str] | None) -> list[str]:
-    """`--drop a,b --drop c` names three columns."""
-    return [name.strip() for text in given or () for name in text.split(",") if name.strip()]
+    """`--drop a,b --drop c` names three columns. A comma after a backslash is part of a name."""
+    parts = [part.strip() for text in given or () for part in re.split(r"(?<!\\),", text)]
+    return [part.replace("\\,", ",") for part in parts if part]
 
 
 def joins(given: Iterable[str] | None) -> list[Any]:
