@@ -218,3 +218,19 @@ def test_a_joined_table_has_its_own_decimal_mark(tmp_path):
     (tmp_path / "rows.csv").write_text("k;x\n1;0,5\n2;1,5\n")
     chunk = next(open_source(tmp_path / "rows.csv", joins=[Join(tmp_path / "items.csv", "k")]).chunks())
     assert chunk.column("price").numbers().tolist() == [1.125, 0.5]
+
+
+def test_json_lines_with_ever_new_keys_are_refused_before_they_become_columns(tmp_path):
+    (tmp_path / "rows.jsonl").write_text("".join(f'{{"k{i}": 1}}\n' for i in range(6000)))
+    with pytest.raises(DataError, match="has 4,097 columns"):
+        open_source(tmp_path / "rows.jsonl")
+
+
+@pytest.mark.parametrize(
+    ("early", "late"),
+    [(None, "a"), (None, 2), (1, 2.5), (1.5, 2), ([], [1]), ([1], [2.5]), ("a", "2024-01-01")],
+)
+def test_json_lines_may_change_after_their_first_rows(early, late, tmp_path):
+    for last in ({"x": late}, {"x": late, "new": 1}):
+        (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, [{"x": early}] * 150 + [last])))
+        assert open_source(tmp_path / "rows.jsonl").to_table().to_pylist()[-1] == last

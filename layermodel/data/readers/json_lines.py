@@ -1,6 +1,7 @@
 """JSON Lines: one object per line. A key that a row lacks is a missing value."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress
 from pathlib import Path
@@ -11,12 +12,14 @@ import pyarrow as pa
 import pyarrow.json
 
 from layermodel.data.chunks import Chunk
+from layermodel.data.limits import MAX_COLUMNS
 from layermodel.data.names import shown
 from layermodel.data.readers import check_columns
 from layermodel.data.readers.frames import columns_of_rows, to_arrow
 from layermodel.data.readers.text import blocks
 from layermodel.errors import DataError
 
+_KEY = re.compile(rb'"[^"]*"\s*:')
 _PLAIN_TYPES = (pa.null(), pa.bool_(), pa.int64(), pa.float64(), pa.string())
 
 
@@ -46,9 +49,7 @@ class JsonLinesReader:
             filled = list(map(bool, map(str.strip, lines)))
             numbers, done = np.flatnonzero(filled) + done + 1, done + len(lines)
             if lines := list(compress(lines, filled)):
-                # Every distinct key costs a column, so their number is checked on a few rows first.
-                self._parse_rows(zip(numbers[:100], lines))
-                table = _parse_plain(block, len(lines)) or self._parse_rows(zip(numbers, lines))
+                table = _parse_plain(block, lines) or self._parse_rows(zip(numbers, lines))
                 yield Chunk(table, self.name, numbers)
 
     def _parse_rows(self, numbered: Iterable[tuple[int, str]]) -> Any:
@@ -73,15 +74,15 @@ class JsonLinesReader:
         )
 
 
-def _parse_plain(block: str, rows: int) -> Any:
+def _parse_plain(block: str, lines: Sequence[str]) -> Any:
     """Arrow's reading, unless it would change a value: it turns dates into times and huge ids into floats."""
-    data = block.encode()
+    data, rows = block.encode(), len(lines)
     if data.count(b"{") != rows:  # nested objects, whose keys would each become a column
         return None
-    try:
-        options = pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1)
-        table = pyarrow.json.read_json(pa.py_buffer(data), options)
-    except pa.ArrowException:
+    # Mostly the first rows have all the keys and types, which spares counting the keys of the rest.
+    head = _read("\n".join(lines[:100]).encode())
+    table = head and (_read(data, head.schema) or _read(data))
+    if not table:
         return None
     for column in table.columns:
         items = column.combine_chunks().flatten() if pa.types.is_list(column.type) else column
@@ -90,3 +91,19 @@ def _parse_plain(block: str, rows: int) -> Any:
         if items.type == pa.float64() and (np.abs(items.to_numpy(zero_copy_only=False)) >= 2**53).any():
             return None
     return table if len(table) == rows else None
+
+
+def _read(data: bytes, schema: Any = None) -> Any:
+    """Arrow fills a whole column for each key that it meets, so without a schema they are counted first."""
+    if schema is None and len(set(_KEY.findall(data))) > MAX_COLUMNS:
+        return None
+    try:
+        return pyarrow.json.read_json(
+            pa.py_buffer(data),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+            pyarrow.json.ParseOptions(
+                schema, unexpected_field_behavior="infer" if schema is None else "error"
+            ),
+        )
+    except pa.ArrowException:
+        return None
