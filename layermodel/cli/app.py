@@ -38,6 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     app = typer.Typer(
         callback=_root,
         no_args_is_help=True,
+        context_settings={"help_option_names": ["-h", "--help"]},
         add_completion=False,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,

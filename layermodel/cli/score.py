@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from layermodel.data import Source
     from layermodel.serving import Predictor
 
+_NOT_CSV = (".parquet", ".pq", ".json", ".jsonl", ".ndjson", ".tsv", ".xlsx", ".gz", ".bz2", ".xz", ".zip")
+
 
 def evaluate(
     folder: options.ModelFolder,
@@ -68,6 +70,8 @@ def predict(
     """Write CSV with a score for each row, in order."""
     from layermodel.serving.storage import replacing_file
 
+    if out is not None and out.suffix.lower() in _NOT_CSV:
+        raise ArgumentError(f"--out is {out}, but the scores are written as plain CSV. End the name in .csv.")
     predictor, source = _open(
         folder, files, join, precision, header=header, separator=separator, decimal=decimal
     )

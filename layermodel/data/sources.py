@@ -141,7 +141,10 @@ class Source:
                     yield replace(chunk, table=pa.table([arrays[name] for name in found], wanted))
         for name, array in self._added.items():
             if len(array) != done:
-                raise DataError(f"{self.name} has {done:,} rows, but {name!r} has {len(array):,} values.")
+                problem = f"{self.name} has {done:,} rows, but {name!r} has {len(array):,} values."
+                if pa.types.is_integer(array.type) and pc.sum(array).as_py() == done:
+                    problem += " If these are group sizes, pass np.repeat(np.arange(len(sizes)), sizes)."
+                raise DataError(problem)
 
     def to_table(self) -> Any:
         """All rows as one Arrow table. Cells of text files stay text."""

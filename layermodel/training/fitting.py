@@ -148,6 +148,11 @@ def _architecture(settings: Settings, earlier: SavedModel | None) -> tuple[zoo.A
     if earlier:
         scoring.described(earlier)
         name = earlier.metadata["model"] if name == "default" else name
+        if name == earlier.metadata["model"] and name not in zoo.MODELS:
+            raise ModelError(
+                f"The earlier model was built by the function {name!r}, and a saved model holds no code. "
+                f"Pass that function again: Ranker({name}, init_from=...)."
+            )
         if name_of(zoo.find(name)) == earlier.metadata["model"]:
             options = earlier.metadata["options"] | options
     return zoo.find(name, options), options

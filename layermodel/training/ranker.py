@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -23,6 +23,8 @@ from layermodel.training.metrics import shortfall
 from layermodel.training.progress import Progress, metrics_from_json
 from layermodel.training.retrieval import Retrieved, top_items
 from layermodel.training.settings import NAMES, Settings, check_names, names_in
+
+_NOT_FITTED = "The Ranker has not been trained. Call fit, or Ranker.load."
 
 
 class Ranker(Settings):
@@ -130,7 +132,7 @@ class Ranker(Settings):
     @property
     def predictor_(self) -> Predictor:
         if not self.__sklearn_is_fitted__():
-            raise NotFittedError("The Ranker has not been trained. Call fit, or Ranker.load.")
+            raise NotFittedError(_NOT_FITTED)
         if self._predictor is None:
             self._predictor = Predictor.from_model(self._model, self.precision)
         return self._predictor
@@ -152,6 +154,17 @@ class Ranker(Settings):
         if nested:
             self.options = {**(self.options or {}), **nested}
         return self
+
+    if not TYPE_CHECKING:  # or type checkers would accept any attribute
+
+        def __getattr__(self, name: str) -> Any:
+            if name == "progress_" and self.__sklearn_is_fitted__():
+                raise NotFittedError(
+                    "A loaded Ranker has no progress_. Its learning curves are in its report."
+                )
+            if name in ("metrics_", "progress_"):
+                raise NotFittedError(_NOT_FITTED)
+            return super().__getattribute__(name)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_model" in vars(self)

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from inspect import signature
 from numbers import Integral, Real
 from typing import Any
 
@@ -129,12 +130,17 @@ NAMES = tuple(field.name for field in fields(Settings))
 def check_names(names: Sequence[str]) -> None:
     for name in names:
         if name not in NAMES:
-            advice = did_you_mean(name, NAMES) or " A model's own options, such as dim, go under `options`."
+            if any(name in list(signature(model).parameters)[3:] for model in zoo.MODELS.values()):
+                raise ArgumentError(
+                    f"{name!r} is an option of a model, not a setting. Put it under `options`."
+                )
+            advice = did_you_mean(name, NAMES) or f" The settings are: {', '.join(NAMES)}."
             raise ArgumentError(f"There is no setting {name!r}.{advice}")
 
 
 def names_in(setting: str, value: Any) -> list[str]:
     """One name or several, as a list. A whole number names a data frame's column too."""
+    value = value.tolist() if hasattr(value, "tolist") else value  # such as a data frame's `columns`
     names = [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
     if not all(isinstance(name, str | Integral) for name in names):
         raise ArgumentError(f"{setting} is {value!r}. Give a name or a list of names.")

@@ -1,7 +1,7 @@
 """Puts features, an architecture and tasks together into a model."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -102,7 +102,9 @@ def build(
     if towers:
         vectors = Struct(("user_vector", towers.user), ("item_vector", towers.item))
         result = model.ExpandDims(model.DotProduct([towers.user, towers.item], 1), 1, dims=[1])
-    members = [result] if isinstance(result, Scalar) else list(result)
+    members = list(result) if isinstance(result, Iterable) and not isinstance(result, Scalar) else [result]
+    if not members or not all(isinstance(z, Scalar) for z in members):
+        raise ModelError(f"{model.name} returns {result!r:.60}. Return a layer's output, or a list of them.")
     if wrong := [list(z.dtype.shape) for z in members if z.dtype.shape != (sum(widths),)]:
         raise ModelError(
             f"{model.name} gives rows of the shape {wrong[0]}, but the tasks need [{sum(widths)}]."
