@@ -23,7 +23,8 @@ class Imported(ModelLayer):
     """Run a network that is given as an init net and a predict net, such as those of `onnx.to_nets`.
 
     The input is a Struct with a field for each of the network's inputs, or a Scalar or Tuple that has them
-    in order. The output is a Scalar, or a Struct by name if the network has several.
+    in order. The output is a Scalar, or a Struct by name if the network has several. The fields of
+    `x:0`, `x:1` and `lengths` are `x`, `x_1` and `_lengths`.
 
     `trainable` is True to fine-tune the network, False to freeze it, or the names of the weights to train.
     True leaves out single numbers and batch-norm statistics. A weight is named `<layer name>/<its name>`,
@@ -66,8 +67,7 @@ class Imported(ModelLayer):
             self._ops += [self._copy(self._blobs[blob], output()) for blob, output in outputs.items()]
         if not outputs:
             raise self.error("the predict net has no outputs. Declare them with AddExternalOutput.")
-        # A colon would nest the field, and `lengths` is reserved for lists.
-        fields = [(re.sub(":|^(?=lengths$)", "_", blob), output) for blob, output in outputs.items()]
+        fields = [(_field_name(blob), output) for blob, output in outputs.items()]
         self.output_schema = fields[0][1] if len(fields) == 1 else Struct(*fields)
 
     def add_ops(self, net: Net) -> None:
@@ -77,10 +77,11 @@ class Imported(ModelLayer):
     def _bound(self, inputs: list[str]) -> dict[str, BlobReference]:
         record = self.input_record
         children = dict(record.get_children()) if isinstance(record, Struct) else {"field_0": record}
-        keys = inputs if set(children) == set(inputs) else [f"field_{i}" for i in range(len(inputs))]
-        if set(children) != set(keys) or len(record.field_blobs()) != len(inputs):
+        names = list(map(_field_name, inputs))
+        keys = names if set(children) == set(names) else [f"field_{i}" for i in range(len(inputs))]
+        if sorted(children) != sorted(keys) or len(record.field_blobs()) != len(inputs):
             raise self.error(
-                f"the network takes {', '.join(map(repr, inputs))}, but got {describe(record)}. Give one "
+                f"the network takes {', '.join(map(repr, names))}, but got {describe(record)}. Give one "
                 "Scalar for each: in a Struct under those names, or in a Tuple in that order."
             )
         return {blob: children[key].field_blobs()[0] for blob, key in zip(inputs, keys)}
@@ -89,6 +90,7 @@ class Imported(ModelLayer):
         if isinstance(trainable, bool):
             return [blob for blob, array in possible.items() if trainable and array.ndim]
         names = [trainable] if isinstance(trainable, str) else list(trainable)
+        names = [f"{name}:0" if f"{name}:0" in possible else name for name in names]
         for name in names:
             if name not in possible:
                 raise self.error(
@@ -124,6 +126,11 @@ class Imported(ModelLayer):
 
     def _copy(self, source: BlobReference, target: BlobReference) -> Message:
         return CreateOperator("Copy" if source in self._wanting_gradient else "StopGradient", source, target)
+
+
+def _field_name(blob: str) -> str:
+    """A colon would nest the field, and `lengths` is reserved for lists."""
+    return re.sub(":|^(?=lengths$)", "_", blob.removesuffix(":0"))
 
 
 def _differentiable(net: Message, weights: dict[str, Array]) -> dict[str, Array]:

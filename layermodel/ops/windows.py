@@ -13,6 +13,8 @@ from layermodel import ops
 from layermodel.errors import DataError, ModelError
 from layermodel.graph import Array, Size, Value, sizes
 
+MAX_TAPS = 1 << 27  # their positions then take 1 GiB
+
 
 @dataclass(frozen=True)
 class Window:
@@ -51,6 +53,8 @@ class Window:
         rank, extent = len(self.kernel), [int(size) for size in spatial]
         if len(extent) != rank:
             raise DataError(f"A kernel of {list(self.kernel)} does not fit spatial sizes of {extent}.")
+        if math.prod(self.kernel) * math.prod(map(self._count, range(rank), extent)) > MAX_TAPS:
+            raise DataError(f"{self} reads more than {MAX_TAPS} cells of each channel. Use smaller images.")
         flat, inside, padded = np.zeros((), np.int64), np.ones((), bool), np.ones((), bool)
         for axis, size in enumerate(extent):
             shape = [1] * (2 * rank)
@@ -63,15 +67,18 @@ class Window:
         return np.where(inside, flat, math.prod(extent)).reshape(shape), padded.reshape(shape)
 
     def _positions(self, axis: int, size: int) -> Array:
-        before, after, stride = self.pads[axis], self.pads[len(self.kernel) + axis], self.strides[axis]
         offsets = np.arange(self.kernel[axis]) * self.dilations[axis]
-        room = before + size + after - int(offsets[-1]) - 1
+        return np.arange(self._count(axis, size))[:, None] * self.strides[axis] + offsets - self.pads[axis]
+
+    def _count(self, axis: int, size: int) -> int:
+        before, after, stride = self.pads[axis], self.pads[len(self.kernel) + axis], self.strides[axis]
+        room = before + size + after - (self.kernel[axis] - 1) * self.dilations[axis] - 1
         count = room // stride + 1
         if self.ceil and room % stride and count * stride < before + size:
             count += 1
         if count < 1:
             raise DataError(f"{self} is larger than the image, which has size {size} on spatial axis {axis}.")
-        return np.arange(count)[:, None] * stride + offsets - before
+        return count
 
 
 def gather_windows(x: Value, window: Window, fill: float = 0) -> Value:

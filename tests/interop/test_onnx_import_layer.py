@@ -118,5 +118,12 @@ def test_the_inputs_must_be_the_networks():
 
 
 def test_the_example_gains_from_fine_tuning():
-    results = runpy.run_path(Path(__file__).parents[2] / "examples" / "fine_tune_imported_tower.py")["main"]()
+    example = Path(__file__).parents[2] / "examples" / "fine_tune_imported_tower.py"
+    results = runpy.run_path(str(example))["main"]()
     assert results["fine-tuned"] > max(0.85, results["frozen"] + 0.05)
+
+
+def test_a_field_stands_for_a_name_with_a_colon():
+    graph = """(float[n, 2] "x:0") => ("y:0", "y:1") { "y:0" = Mul("x:0", "w:0") "y:1" = Neg("x:0") }"""
+    host = Host(parsed(graph, **{"w:0": floats(2)}), {"x": floats(3, 2)}, trainable=["w"])
+    assert (host.predict().names, list(host.step())) == (["y", "y_1"], ["w:0"])

@@ -158,3 +158,9 @@ def test_functions_may_not_recur_or_multiply_without_bound(step, problem):
 def test_a_broken_graph(nodes, problem):
     with pytest.raises(FormatError, match=problem):
         onnx.load(parsed(f"(float[1] x) => (y) {{ {nodes} }}"))
+
+
+def test_a_window_may_not_read_without_bound():
+    pool = helper.make_node("MaxPool", "x", "y", kernel_shape=[2, 2], pads=[10**6] * 4)
+    with pytest.raises(LayerModelError, match="reads more than"):
+        onnx.run_node(pool, [np.ones((1, 1, 2, 2), np.float32)])

@@ -160,8 +160,9 @@ def _checked_version(
     schema = defs.get_schema(node.op_type, opset, domain)
     if not domain and schema.since_version != defs.get_schema(node.op_type, max(opset, OLDEST)).since_version:
         raise Unsupported(f"its form before opset {OLDEST}")
+    kinds: dict[str, Any] = {name: known.type for name, known in schema.attributes.items()}
     for name, attribute in attributes.items():
-        if name not in schema.attributes or attribute.type != schema.attributes[name].type.value:
+        if name not in kinds or attribute.type != int(kinds[name]):
             raise Unsupported(f"attribute {name}")
     if missing := [
         name for name, known in schema.attributes.items() if known.required and name not in attributes
