@@ -2,7 +2,8 @@
 
     python -m benchmarks.sweep [-k SUBSTRING ...] [--seconds S] [--json FILE] [--one-thread]
 
-A net is timed only once it agrees with the array executor, and a peer once it agrees with layermodel.
+A net is timed only once it agrees with the array executor. Peers are compared with layermodel too.
+On a busy machine use --one-thread: PyTorch's threads wait for each other there, which inflates the ratios.
 """
 
 import argparse
