@@ -13,7 +13,6 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 
 from layermodel import Ranker
 from layermodel.interop.onnx import export
@@ -73,6 +72,8 @@ def split(rows):
 
 def score_with_onnxruntime(path, rows, movies):
     """What a server does without layermodel: it joins the genres, and passes a list as lengths and values."""
+    import onnxruntime  # after `export`, which says how to install it
+
     genres_of = {row["movie"]: row["genres"].split("|") if row["genres"] else [] for row in movies}
     genres = [genres_of[row["movie"]] for row in rows]
     inputs = {

@@ -166,7 +166,7 @@ class FolderFormat:
 def replacing_file(path: PathLike) -> Iterator[Path]:
     """A path to write to. If the block succeeds, that file and any made next to it move into place."""
     target = Path(path).resolve()
-    if target.exists() and not target.is_file():
+    if Path(path).exists() and not Path(path).is_file():  # a link to a pipe resolves to nothing
         raise ModelError(f"{path} exists and is no ordinary file. Name the file to write.")
     _require_writable(target, path)
     with _draft_beside(target) as draft:

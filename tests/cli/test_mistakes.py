@@ -1,11 +1,14 @@
 """Slips that a new user makes with the commands and with `Ranker`."""
 
+import os
+
 import pandas as pd
 import pytest
 
 from layermodel import Ranker
 from layermodel.cli import main
 from layermodel.errors import ArgumentError, DataError, ModelError
+from layermodel.serving.storage import replacing_file
 
 ROWS = pd.DataFrame({"code": [n % 5 for n in range(60)], "y": [n % 2 for n in range(60)]})
 
@@ -65,3 +68,11 @@ def test_a_model_function_must_return_outputs(result):
 def test_group_sizes_as_lightgbm_takes_them_are_recognised():
     with pytest.raises(DataError, match=r"'group' has 3 values. If these are group sizes, pass np.repeat"):
         Ranker(label="y").fit(ROWS, group=[20, 30, 10])
+
+
+@pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="pipes have no path here")
+def test_a_pipe_such_as_dev_stdout_is_refused_as_an_output_file():
+    reading, writing = os.pipe()
+    refused = pytest.raises(ModelError, match="no ordinary file")
+    with open(reading), open(writing, "w"), refused, replacing_file(f"/dev/fd/{writing}"):
+        pass
