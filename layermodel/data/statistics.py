@@ -19,9 +19,11 @@ from layermodel.data.values import UNKNOWN_ID
 from layermodel.errors import DataError, ModelError
 from layermodel.graph import Array
 from layermodel.ops.primitives.strings import CodedStrings, Vocabulary, string_bytes
+from layermodel.runtime import footprint
 
 MIN_COUNT, MIN_EXACT_COUNT, DEFAULT_BUCKETS = 2, 10, 16
 _SAMPLE_CELLS, _SAMPLE_ROWS = 1 << 23, 1 << 18
+_BYTES_PER_ROW = 48  # its count and what follows from that, which are made before the net can be measured
 
 
 def key_leaf(feature: FeatureSpec, leaves: Sequence[Array]) -> Array:
@@ -123,6 +125,11 @@ def fit_features(
     if (total := sum(map(len, spec.row_ranges.values()))) > MAX_ROWS:
         raise ModelError(
             f"The features need {total:,} table rows, and the limit is {MAX_ROWS:,}. Use fewer buckets."
+        )
+    if total * _BYTES_PER_ROW > (memory := footprint.memory_limit()):
+        raise ModelError(
+            f"The features have {total:,} table rows, which need over {total * _BYTES_PER_ROW / 1e9:,.1f} "
+            f"GB, but this machine has {memory / 1e9:,.1f} GB. Use fewer buckets."
         )
     return Features(spec, vocabularies, samples)
 

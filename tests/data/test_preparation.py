@@ -7,6 +7,7 @@ from layermodel import instantiator, optimizers, schema, workspace
 from layermodel.data import datasets, open_source, prepare, read_targets, shelf, without_preprocessing
 from layermodel.data.readers import text
 from layermodel.errors import DataError, ModelError
+from layermodel.runtime import footprint
 from tests.data.helpers import everything
 
 
@@ -228,3 +229,15 @@ def test_a_cut_net_trains_on_batches_and_the_whole_net_scores_raw_rows():
     workspace.RunNetOnce(instantiator.generate_predict_net(model))
     a, b = workspace.FetchBlob(logit()).ravel()
     assert a > 1 and b < -1
+
+
+def test_too_many_table_rows_are_refused_before_they_are_counted(monkeypatch):
+    def hashed(buckets):
+        features = dict.fromkeys("ab", {"kind": "category", "buckets": buckets})
+        return prepare({"a": ["x", "y"], "b": ["x", "y"]}, label=(), valid_share=0, features=features)
+
+    monkeypatch.setattr(footprint, "memory_limit", lambda: 1e9)
+    with pytest.raises(ModelError, match="the limit is 2,147,483,647"), hashed(1 << 30):
+        pass
+    with pytest.raises(ModelError, match="need over 1.9 GB, but this machine has 1.0 GB"), hashed(20_000_000):
+        pass
