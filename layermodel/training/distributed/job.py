@@ -107,5 +107,5 @@ def _digest(state: Mapping[str, Array], placements: Mapping[str, Placement]) -> 
     digest = zlib.crc32(repr(sorted(placements.items())).encode())
     for name, array in state.items():
         if name not in placements and not array.dtype.hasobject:
-            digest = zlib.crc32(np.ascontiguousarray(array), digest)
+            digest = zlib.crc32(array.reshape(-1).view(np.uint8), digest)
     return digest

@@ -23,7 +23,7 @@ class SharedStep:
     ) -> None:
         self._graph, self._cluster = graph, cluster
         self.stages = cut(graph, private)
-        self._executables = [
+        self._executables: list[Executable] = [
             build(simplify(stage.graph)) if stage.graph.nodes or stage.graph.outputs else lambda arrays: {}
             for stage in self.stages
         ]

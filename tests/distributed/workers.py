@@ -1,0 +1,156 @@
+"""What the tests run, on one process or on each of several. Results go to a file per process."""
+
+import os
+import pickle
+import sys
+import time
+import traceback
+from datetime import timedelta
+from pathlib import Path
+
+import numpy as np
+
+from layermodel import Predictor, Ranker, Trainer
+from layermodel.errors import LayerModelError
+from layermodel.training import Callback
+from layermodel.training.checkpoint import Checkpoint
+from layermodel.training.distributed.launch import position
+from tests.distributed import models
+
+# Five batches an epoch, which do not divide evenly. The last has one row, so some processes get none.
+TRAIN, VALID, BATCH = models.make_rows(4 * 13 + 1), models.make_rows(31, seed=1), 13
+ZOO = ("default", "dlrm", "din", "two_tower", "listwise")
+
+
+def stored(folder):
+    return {name: np.array(array) for name, array in Checkpoint.read(folder).state.items()}
+
+
+def ten_steps(name, folder):
+    trainer = Trainer(models.MODELS[name]())
+    progress = trainer.fit(TRAIN, epochs=2, batch_size=BATCH, checkpoint=folder / name)
+    return {
+        "steps": progress.step,
+        "losses": [check.train_loss for check in progress.checks],
+        "state": stored(folder / name),
+        "held": {name: array.shape for name, array in trainer.parameters.items()},
+        "metrics": {name: float(value) for name, value in trainer.evaluate(VALID, 10).items()},
+    }
+
+
+def refusal(name, field, value):
+    """One step in which only one process's share is bad, and then a good one."""
+    trainer, rows = Trainer(models.MODELS[name]()), models.make_rows(12)
+    rows[field][-1] = value
+    before = {name: array.tobytes() for name, array in trainer.parameters.items()}
+    try:
+        trainer.fit(rows, epochs=1, batch_size=12)
+    except LayerModelError as error:
+        changed = [name for name, array in trainer.parameters.items() if array.tobytes() != before[name]]
+        steps = trainer.fit(models.make_rows(12), epochs=1, batch_size=12).step
+        return type(error).__name__, str(error), changed, steps
+
+
+def saved(folder):
+    trainer = Trainer(models.adagrad(None))
+    trainer.fit(TRAIN, VALID, epochs=2, batch_size=BATCH, averaging=0.5)
+    trainer.save(folder / "model")
+    predictor = Predictor.load(folder / "model")
+    second = Trainer(models.adagrad(), seed=5, freeze=["one"])
+    second.warm_start(predictor.model.parameters)
+    second.fit(TRAIN, epochs=1, batch_size=BATCH)
+    return [
+        {name: np.array(x) for name, x in m.parameters.items()}
+        for m in (predictor.model, second.saved_model())
+    ]
+
+
+def stopped_by_one():
+    class Stop(Callback):
+        def on_check(self, progress, check):
+            progress.stopped |= position()[0] == position()[1] - 1
+
+    return Trainer(models.dense_only()).fit(TRAIN, batch_size=BATCH, check_every=3, callbacks=[Stop()]).step
+
+
+def other_rows():
+    try:
+        Trainer(models.dense_only()).fit(models.make_rows(9, seed=position()[0]))
+    except LayerModelError as error:
+        return str(error)
+
+
+def ranked(name):
+    random, count = np.random.default_rng(0), 150
+    rows = {"user": [f"u{i}" for i in random.integers(0, 9, count)], "x": random.random(count)}
+    rows |= {"item": [f"i{i}" for i in random.integers(0, 12, count)], "y": random.integers(0, 2, count)}
+    rows["seen"] = [[f"i{i}" for i in random.integers(0, 12, n)] for n in random.integers(0, 4, count)]
+    settings = {
+        "din": {"features": {"seen": {"kind": "sequence", "table": "item"}}},
+        "two_tower": {"options": {"item": ["item"]}},
+        "listwise": {"group": "user"},
+    }
+    ranker = Ranker(name, label="y", epochs=1, batch_size=32, valid_share=0.3, **settings.get(name, {}))
+    return ranker.fit(rows).predict(rows)
+
+
+def long_run(folder, callbacks=()):
+    trainer = Trainer(models.adagrad(None))
+    settings = {"checkpoint": folder, "checkpoint_seconds": 0, "resume": True, "callbacks": callbacks}
+    trainer.fit(TRAIN, VALID, epochs=2, batch_size=BATCH, check_every=2, averaging=0.5, **settings)
+    return {name: np.array(array) for name, array in trainer.saved_model().parameters.items()}
+
+
+def cases(folder):
+    found = {name: lambda name=name: ten_steps(name, folder) for name in models.MODELS}
+    for name in ("split", "whole"):
+        found[f"bad id, {name}"] = lambda name=name: refusal(name, "bag:values", 23)
+    for name in ("split", "dense only", "normalised"):
+        found[f"nan, {name}"] = lambda name=name: refusal(name, "dense", np.nan)
+    found |= {f"zoo {name}": lambda name=name: ranked(name) for name in ZOO}
+    found |= {"saved": lambda: saved(folder), "stopped": stopped_by_one, "other rows": other_rows}
+    return found | {"resumed": lambda: long_run(folder / "killed")}
+
+
+def run_cases(folder):
+    results, chosen = {}, os.environ.get("CASES")
+    for name, case in cases(folder).items():
+        if not chosen or name in chosen.split(";"):
+            try:
+                results[name] = case()
+            except Exception:
+                results[name] = RuntimeError(traceback.format_exc())
+    (folder / f"results-{position()[0]}").write_bytes(pickle.dumps(results))
+
+
+def stall(folder):
+    class Hang(Callback):
+        def on_check(self, progress, check):
+            if position()[0] == 1:
+                time.sleep(int(os.environ["LAYERMODEL_TIMEOUT"]) + 10)
+
+    long_run(folder / "stalled", [Hang()])
+
+
+def get_killed(folder):
+    class Die(Callback):
+        def on_check(self, progress, check):
+            if position()[0] == 1 and progress.step == 4:
+                os._exit(9)
+
+    long_run(folder / "killed", [Die()])
+
+
+if __name__ == "__main__":
+    import torch.distributed
+
+    task, rank, processes, store, folder = sys.argv[1:]
+    torch.distributed.init_process_group(
+        "gloo",
+        Path(store).as_uri(),
+        timedelta(seconds=int(os.environ.get("LAYERMODEL_TIMEOUT", 120))),
+        int(processes),
+        int(rank),
+    )
+    {"cases": run_cases, "killed": get_killed, "stalled": stall}[task](Path(folder))
+    torch.distributed.destroy_process_group()
