@@ -54,6 +54,7 @@ class Tracer:
         self._net_device = net.device_option if net else None
         self.random_step = (arguments_of(net).get("random_step") if net else None) or PRIVATE_RANDOM_STEP
         self.draws_random_numbers = False
+        self.random_device = "cpu"  # steps are counted where the numbers are drawn
         self._draws: Counter[tuple[str, ...]] = Counter()
 
     def blob(self, name: str) -> Value:
@@ -109,7 +110,9 @@ class Tracer:
         for position, source, result in zip(
             call.of_inputs, sources, differentiate(forward.nodes, seeds, sources)
         ):
-            if position not in call.sparse:
+            if source.dtype.kind in "bO" and position not in call.sparse:  # its parts must still add up
+                results.append(ops.full(source.shape, 0, np.float32))
+            elif position not in call.sparse:
                 results.append(densify(result, source))
             elif isinstance(result, ops.Rows):
                 results.extend(result)
@@ -119,7 +122,7 @@ class Tracer:
         return results
 
     def _random_key(self, op: Message) -> Value:
-        self.draws_random_numbers = True
+        self.draws_random_numbers, self.random_device = True, self.graph.origin.device
         seeded = [
             d for d in (op.device_option, self._net_device) if d is not None and d.HasField("random_seed")
         ]
@@ -166,7 +169,7 @@ def trace(
     for op in net.op:
         tracer.add(op)
     with graph.building():
-        graph.origin = Origin("RandomStep")
+        graph.origin = Origin("RandomStep", device=tracer.random_device)
         if tracer.draws_random_numbers:
             tracer.blobs[tracer.random_step] += 1
         written = {
