@@ -33,6 +33,7 @@ PRECISIONS = ("float32", "bfloat16")
 TINY = 1024  # a net whose inputs and parameters have fewer elements is not worth compiling
 TINY_RUNS = 25  # unless it runs this often
 _VARIANTS_KEPT = 16
+_WIDTHS_COMPILED = 8  # kernels need a fixed size on later axes, so each of the first few gets its own plan
 
 
 class Program:
@@ -183,13 +184,14 @@ class Program:
                 baked, symbolic = baked | more, symbolic and bool(more)
 
     def _type(self, name: str, array: Array) -> Type:
-        """A size is symbolic if it counts a field's rows, or once it has been seen to change."""
+        """A size is symbolic if it counts a field's rows, or once it has changed often enough."""
         shape: list[Size] = []
         for axis, size in enumerate(array.shape):
             seen = self._shapes_seen.setdefault((name, array.ndim, axis), set())
-            if len(seen) < 2:
+            most = _WIDTHS_COMPILED if axis else 1
+            if len(seen) <= most:
                 seen.add(size)
-            varies = (axis == 0 and name in self._fields) or (len(seen) > 1 and size != 1)
+            varies = (axis == 0 and name in self._fields) or (len(seen) > most and size != 1)
             label = f"the row count of {name!r}" if axis == 0 else f"axis {axis} of {name!r}"
             shape.append(sizes.unknown(label, size) if varies else size)
         return Type(array.dtype, shape)

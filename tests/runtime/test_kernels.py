@@ -14,7 +14,7 @@ from layermodel.ops.primitives.random import keys_from
 from layermodel.runtime.cpu.codegen.target import target
 from layermodel.runtime.cpu.codegen.vector_math import FUNCTIONS
 from layermodel.runtime.cpu.kernels import bfloat16
-from tests.runtime.graphs import both
+from tests.runtime.graphs import both, executables
 
 SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 1, -1, 1e-42, 1e-30, 88.7, 89, -87, -103, 3e38, 0.25, 0.6]
 UNARY = "Abs Cos Erf Exp Floor Log Log1p Neg Relu Sigmoid Sign Sin Softplus Sqrt Tanh"
@@ -90,3 +90,10 @@ def test_kernels_on_narrower_processors(cpu):
     command = [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", *tests]
     done = subprocess.run(command, env=os.environ | {"LAYERMODEL_CPU": cpu}, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:]
+
+
+@pytest.mark.parametrize("other", [np.bool_, np.uint8, np.int64, np.float32, np.float64])
+def test_casts_to_and_from_float16(other):
+    x = np.array([0, 1, 2.9, 100.5] * 5).astype(other)
+    compiled, reference = executables(lambda x: ops.cast(ops.cast(x, np.float16), other), x)
+    np.testing.assert_array_equal(compiled((x,))["0"], reference((x,))["0"], strict=True)

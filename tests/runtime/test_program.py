@@ -77,3 +77,13 @@ def test_in_batch_logits_are_compiled_for_any_batch_size(precision):
         assert compiled.executable_for(arrays).array_nodes == []
         plans.add(compiled.executable_for(arrays))
     assert len(plans) == 3
+
+
+def test_a_few_sequence_lengths_each_get_kernels():
+    net = core.Net("sequences")
+    net.Tanh("x", "y")
+    program = Program(net, fields=["x"], executor="compiled")
+    batches = [np.zeros((2, length, 3), np.float32) for length in range(2, 14)]
+    compiled = [not program.executable_for([x]).array_nodes for x in batches]
+    assert compiled == [True] * 8 + [False] * 4
+    assert all(program.run((x,))["y"].shape == x.shape for x in batches)

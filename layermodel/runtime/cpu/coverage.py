@@ -47,7 +47,9 @@ def kernel_test(graph: Graph, wide: Symbol | None = None) -> Callable[[Node], bo
             ):
                 return False
         if any(value.dtype == "float16" for value in values):
-            return node.op in _MOVES and (target().has("f16c") or not target().is_x86)
+            # Processors convert float16 to and from float32 only; LLVM would call a library for the rest.
+            converts = node.op is not CAST or any(value.dtype == FLOAT for value in values)
+            return node.op in _MOVES and converts and (target().has("f16c") or not target().is_x86)
         if node.op in native_ops.PRODUCTS:
             return node.outputs[0].dtype == FLOAT
         if node.op is GROUP_IDS:  # a count that is tied to another size needs the array executor's check
