@@ -56,7 +56,7 @@ def test_a_tiny_net_is_compiled_once_it_has_run_often(monkeypatch):
     program, x = Program(net), np.ones(3, np.float32)
     for _ in range(TINY_RUNS + 1):
         program.run((x,))
-    assert x.tolist() == [-1, -1, -1]
+    assert x.tolist() == [(-1) ** (TINY_RUNS + 1)] * 3
     assert program.executable_for([x]).array_nodes == []
 
 
