@@ -19,6 +19,7 @@ _allocate_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", c
 _acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
     ("PyThread_acquire_lock", ctypes.pythonapi)
 )
+_release = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyThread_release_lock", ctypes.pythonapi))
 _start = ctypes.PYFUNCTYPE(ctypes.c_ulong, ctypes.c_void_p, ctypes.c_void_p)(
     ("PyThread_start_new_thread", ctypes.pythonapi)
 )
@@ -55,10 +56,8 @@ def pool_address(threads: int) -> int:
             _never_free(seats)  # the workers outlive the interpreter's clean-up
             _pools[threads] = seats.ctypes.data
             seats[:, Seat.pool], seats[:, Seat.number] = _pools[threads], range(threads)
-            seats[:, Seat.acquire] = ctypes.cast(_acquire, ctypes.c_void_p).value or 0
-            seats[:, Seat.release] = ctypes.cast(
-                ctypes.pythonapi.PyThread_release_lock, ctypes.c_void_p
-            ).value
+            for field, function in ((Seat.acquire, _acquire), (Seat.release, _release)):
+                seats[:, field] = ctypes.cast(function, ctypes.c_void_p).value or 0
             for number, seat in enumerate(seats):
                 seat[Seat.lock] = _allocate_lock()
                 _acquire(int(seat[Seat.lock]), 1)
