@@ -118,7 +118,9 @@ class SavedModel:
             results = {leaf.blob for leaf in model.output_leaves}
         except (TypeError, ValueError) as error:
             raise FormatError(f"{stored.path / MANIFEST} is damaged. {error}") from None
-        for name in sorted({*input_names(net), *results.difference(net.external_output)} - fields):
+        if lacking := sorted(results.difference(net.external_output)):
+            raise FormatError(f"{stored.path} is damaged: its net does not give the output {lacking[0]!r}.")
+        for name in sorted(set(input_names(net)) - fields):
             if name not in model.parameters:
                 raise FormatError(f"{stored.path / TENSORS} lacks {name!r}, which the model reads.")
         return model

@@ -40,9 +40,20 @@ def described(model: SavedModel) -> tuple[DataSpec, list[Task]]:
         )
     try:
         _check_metadata(model.metadata)
-        return model.features, [Task(**task) for task in model.metadata["tasks"]]
+        tasks = [Task(**task) for task in model.metadata["tasks"]]
+        _check_labels(model.features, tasks)
+        return model.features, tasks
     except (KeyError, OverflowError, TypeError, ValueError) as error:
         raise FormatError(f"The model's description of its training is damaged: {error!r:.200}.") from None
+
+
+def _check_labels(spec: DataSpec, tasks: Sequence[Task]) -> None:
+    if not spec.labels and [task.loss for task in tasks] == ["in_batch"]:
+        return
+    for label, task in zip(spec.labels, tasks, strict=True):
+        classes = label.classes if task.loss == "multiclass" else ()
+        if task.classes != classes or task.loss == "binary" and not label.classes:
+            raise ValueError(f"the classes of {label.column!r} do not fit its task")
 
 
 def _check_metadata(stored: Mapping[str, Any]) -> None:
