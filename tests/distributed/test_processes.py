@@ -25,13 +25,17 @@ def killed(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def results(tmp_path_factory, killed):
-    """Each process's result of a case. Three run all cases on the array executor, and two some compiled."""
+    """Each process's result of a case.
+
+    Three run all cases on the array executor, through sockets. Two run some compiled, sharing memory.
+    """
 
     @cache
     def job(processes):
         folder = tmp_path_factory.mktemp("job")
         shutil.copytree(killed[0], folder / "killed")
-        settings = {"CASES": ";".join(COMPILED)} if processes == 2 else {"LAYERMODEL_EXECUTOR": "array"}
+        as_on_a_cluster = {"LAYERMODEL_EXECUTOR": "array", "LAYERMODEL_SHARED_MEMORY": "0"}
+        settings = {"CASES": ";".join(COMPILED)} if processes == 2 else as_on_a_cluster
         for status, output in launch("cases", processes, folder, **settings):
             assert status == 0, output
         return [pickle.loads((folder / f"results-{rank}").read_bytes()) for rank in range(processes)]
@@ -147,3 +151,18 @@ def test_one_process_does_not_import_torch():
         "sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == 0
+
+
+@pytest.mark.slow
+def test_every_model_compiled_on_three_processes_that_share_memory(alone, tmp_path):
+    names, folder = [*models.MODELS, "zoo default", "zoo din"], tmp_path / "job"
+    folder.mkdir()
+    for status, output in launch("cases", 3, folder, CASES=";".join(names)):
+        assert status == 0, output
+    found = pickle.loads((folder / "results-2").read_bytes())
+    assert not [result for result in found.values() if isinstance(result, Exception)]
+    for name in names:
+        if name in models.MODELS:
+            assert_close(found[name]["state"], alone(name)["state"])
+        else:
+            np.testing.assert_allclose(found[name], alone(name), atol=1e-3)
