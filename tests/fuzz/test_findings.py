@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 from layermodel import Predictor, Ranker
@@ -55,14 +56,14 @@ def test_a_folder_whose_manifest_lists_no_files_is_not_replaced(tmp_path):
         check_destination(with_manifest(tmp_path / "model", ["files"], 0.5))
 
 
-def operator(type, inputs, **arguments):
+def operator(type, inputs, output="y", **arguments):
     arguments = [make_argument(name, value) for name, value in arguments.items()]
-    return OperatorDef(type=type, input=inputs, output=["y"], arg=arguments)
+    return OperatorDef(type=type, input=inputs, output=[output], arg=arguments)
 
 
-def run(op, **net):
-    predict = NetDef(op=[op], external_input=["x"], external_output=["y"], **net)
-    return Predictor(b"", predict.SerializeToString()).run([[1.0, 2.0]])
+def run(*ops, **net):
+    predict = NetDef(op=ops, external_input=["x"], external_output=["y"], **net)
+    return Predictor(b"", predict.SerializeToString()).run([np.float32([1, 2])])
 
 
 @pytest.mark.parametrize(
@@ -82,3 +83,14 @@ def test_an_operator_refuses_operands_that_it_did_not_foresee(op):
 def test_a_step_counter_must_be_a_name():
     with pytest.raises(FormatError, match="random_step"):
         run(operator("Relu", ["x"]), arg=[make_argument("random_step", [1])])
+
+
+@pytest.mark.parametrize("size", [2**45, 2**62])
+@pytest.mark.parametrize("fill", ["GaussianFill", "ConstantFill"])
+def test_a_huge_value_on_the_way_to_a_small_result_is_refused(fill, size):
+    with pytest.raises(ModelError, match="but this machine has"):
+        run(
+            operator(fill, [], "huge", shape=[size]),
+            operator("SumElements", ["huge"], "sum"),
+            operator("Add", ["x", "sum"]),
+        )
