@@ -109,6 +109,21 @@ def collecting():
     return finish(model, [x.dense])
 
 
+def resetting(tag):
+    """Rows are written at ids of a field, and at ids that every process works out, after the update."""
+
+    class Reset(modifiers.NetModifier):
+        def modify_net(self, net, init_net=None, **others):
+            row = init_net.ConstantFill([], "fresh_row", shape=[4], value=0.25)
+            net.CopyRowsToTensor(["one/w", model.trainer_extra_schema.group(), row], "one/w")
+            step = init_net.ConstantFill([], "turn", shape=[1], value=0)
+            net.WeightScale(["scored/w", step], "scored/w", stepsize=1, scale=0.9, sparse=True)
+
+    model = plain(tag)
+    model.add_final_net_modifiers(Reset())
+    return model
+
+
 MODELS = {
     "split": lambda: plain(SPLIT),
     "whole": lambda: plain(WHOLE),
@@ -119,6 +134,8 @@ MODELS = {
     "clipped by value": lambda: clipped(WHOLE, grad_clip_method="by_value", clip_max=0.004, clip_min=-0.004),
     "max norm": lambda: plain(SPLIT, regularizer=regularizers.MaxNorm(0.3)),
     "dense penalty": lambda: plain(regularizer=regularizers.L2Norm(0.01)),
+    "reset, split": lambda: resetting(SPLIT),
+    "reset, whole": lambda: resetting(WHOLE),
     "dense only": dense_only,
     "pairwise": pairwise,
     "in batch": in_batch,
