@@ -40,6 +40,8 @@ def described(model: SavedModel) -> tuple[DataSpec, list[Task]]:
         )
     try:
         _check_metadata(model.metadata)
+        if lacking := {"score", "logit"}.difference(leaf.name for leaf in model.output_leaves):
+            raise ValueError(f"it lacks the output {min(lacking)!r}")
         tasks = [Task(**task) for task in model.metadata["tasks"]]
         _check_labels(model.features, tasks)
         return model.features, tasks

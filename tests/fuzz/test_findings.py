@@ -32,6 +32,7 @@ def with_manifest(folder, path, value):
         (["features", "features", 8, "boundaries"], [10**400]),
         (["features", "labels", 0, "column"], []),
         (["features", "group"], 3),
+        (["outputs", "fields", 0, 0], "other"),
         (["features", "labels"], []),
         (["features", "labels", 0, "classes"], []),
         (["metadata", "tasks", 0, "classes"], ["a", "b", "c"]),
