@@ -22,7 +22,8 @@ from tests.model.support import (
 
 
 def test_all_of_caffe2s_layers_are_registered():
-    assert sum(REGISTERED.get(name) is getattr(layers, name) for name in layers.__all__) == 42
+    registered = {name for name in layers.__all__ if REGISTERED.get(name) is getattr(layers, name)}
+    assert len(registered - {"Imported"}) == 42
 
 
 def test_fc_that_is_transposed_clipped_and_split():

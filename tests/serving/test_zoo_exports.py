@@ -19,7 +19,8 @@ from layermodel.serving import quantize
 from layermodel.serving.samples import made_up_batches
 from tests.serving.models import ITEM_SIDE, SHOP_FEATURES, USER_SIDE, onnx_feed, shop_rows
 
-OPTIONS = {"default": {"members": 2}, "sasrec": {"length": 4}, "two_tower": {"item": list(ITEM_SIDE)}}
+ITEM_TOWER = [*ITEM_SIDE, "city", "city x item"]  # a cross and its columns must share a tower
+OPTIONS = {"default": {"members": 2}, "sasrec": {"length": 4}, "two_tower": {"item": ITEM_TOWER}}
 MOSTLY_SLOW = [
     pytest.param(name, marks=[pytest.mark.slow] * (name not in ("dlrm", "din"))) for name in zoo.MODELS
 ]
@@ -30,7 +31,6 @@ UNTIDY = [
 ]
 BATCHES = [[NOTHING], *(shop_rows(count, seed=count, novel=True) for count in (1, 2, 7, 60))]
 SCORE_IN_A_NEW_PROCESS = """
-import functools
 import json, sys
 from layermodel import Predictor
 batches = json.load(sys.stdin)
