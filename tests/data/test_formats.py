@@ -180,6 +180,15 @@ def test_libsvm_with_qid(tmp_path):
         assert [x.tolist() for x in converter.convert(tmp_path / "b")] == [[4], [0]]
 
 
+def test_libsvm_rows_for_a_model_whose_columns_have_huge_indices(tmp_path):
+    (tmp_path / "rows").write_text("1 2:0.5 7:9 20240101:3\n0 20240102:1\n")
+    table = {"f20240101": [0.5, 1.5, 2.5], "f2": [0.1, 0.2, 0.3], "y": [0, 1, 0]}
+    with prepare(table, label="y", valid_share=0) as data:
+        arrays = RowConverter(data.spec).convert(tmp_path / "rows")
+        found = {leaf.name: array.tolist() for leaf, array in zip(data.spec.inputs, arrays)}
+    assert found == {"f2": [0.5, 0], "f20240101": [3, 0]}
+
+
 def test_libfm_with_query_files(tmp_path):
     for name in "ab":
         (tmp_path / name).write_text("1 5:1 70000:1\n-1 5:1\n1 6:0.5\n")

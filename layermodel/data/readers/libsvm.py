@@ -70,7 +70,7 @@ class LibSvmReader:
     def agree_on_columns(readers: Sequence["LibSvmReader"], trained: DataSpec | None) -> None:
         """Give the files the trained layout, or else one that suits them all, and number their queries."""
         if trained is not None:
-            names = [name for name in trained.columns if re.fullmatch(f"f[0-9]+|{SPARSE}", name)]
+            names = [name for name in trained.columns if re.fullmatch(f"f[0-9]{{1,18}}|{SPARSE}", name)]
         elif any(reader.indices is None for reader in readers) or all(reader.one_hot for reader in readers):
             names = [SPARSE]
         else:
@@ -83,7 +83,8 @@ class LibSvmReader:
     def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
         done = 0
         dense = {name: int(name[1:]) for name in columns if name not in (LABEL, GROUP, SPARSE)}
-        for lines in self._lines(rows_per_chunk(max(dense.values(), default=0))):
+        wanted = np.array([*sorted(set(dense.values())), np.iinfo(np.int64).max])  # the last takes the rest
+        for lines in self._lines(rows_per_chunk(len(wanted))):
             count = len(lines.rows)
             arrays = {LABEL: lines.labels, GROUP: lines.groups}
             if self._group_ends is not None:
@@ -94,14 +95,12 @@ class LibSvmReader:
                 arrays[SPARSE] = pa.LargeListArray.from_arrays(offsets, lines.pairs.array)
             if dense:
                 keys, weights = lines.pairs.pairs()
-                matrix = np.zeros((max(dense.values()) + 2, count), np.float32)  # the last row takes the rest
+                indices, matrix = keys.ids(), np.zeros((len(wanted), count), np.float32)
+                places = np.searchsorted(wanted, indices)
+                places[wanted[places] != indices] = len(wanted) - 1
                 owner = np.repeat(np.arange(count), lines.lengths)
-                np.add.at(
-                    matrix,
-                    (np.minimum(keys.ids(), len(matrix) - 1), owner),
-                    weights.numbers().astype(np.float32),
-                )
-                arrays |= {name: matrix[index] for name, index in dense.items()}
+                np.add.at(matrix, (places, owner), weights.numbers().astype(np.float32))
+                arrays |= {name: matrix[np.searchsorted(wanted, index)] for name, index in dense.items()}
             done += count
             yield Chunk(pa.table({name: arrays[name] for name in columns}), self.name, lines.rows, ".")
 
