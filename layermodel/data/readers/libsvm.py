@@ -96,8 +96,8 @@ class LibSvmReader:
             if dense:
                 keys, weights = lines.pairs.pairs()
                 indices, matrix = keys.ids(), np.zeros((len(wanted), count), np.float32)
-                places = np.searchsorted(wanted, indices)
-                places[wanted[places] != indices] = len(wanted) - 1
+                places: Array = np.searchsorted(wanted, indices)
+                places = np.where(wanted[places] == indices, places, len(wanted) - 1)
                 owner = np.repeat(np.arange(count), lines.lengths)
                 np.add.at(matrix, (places, owner), weights.numbers().astype(np.float32))
                 arrays |= {name: matrix[np.searchsorted(wanted, index)] for name, index in dense.items()}
