@@ -1,5 +1,7 @@
 import errno
+import shutil
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from layermodel.serving import storage
 from layermodel.training.checkpoint import Checkpoint
 from tests.training.models import OnCheck, assert_same_bits, click_model, clicks, table_model
 
+KEPT = Path(__file__).parents[1] / "fixtures" / "checkpoints"
 TRAIN, VALID = clicks(100), clicks(40, seed=1)
 COURSE = {"epochs": 3, "batch_size": 16, "averaging": 0.5, "check_every": 2, "patience": 99}
 
@@ -86,3 +89,15 @@ def test_a_save_cut_off_leaves_the_previous_checkpoint(tmp_path, monkeypatch):
         Trainer(click_model()).fit(TRAIN, **course)
     assert Checkpoint.read(tmp_path / "c").progress.step == 7
     assert [path.name for path in tmp_path.iterdir()] == ["c"]
+
+
+@pytest.mark.parametrize("kept", sorted(KEPT.glob("format_*")), ids=lambda path: path.name)
+def test_checkpoints_of_every_format_resume(kept, tmp_path):
+    shutil.copytree(kept, tmp_path / "c")
+    assert Checkpoint.read(tmp_path / "c").progress.step == 10
+    whole, resumed, steps = Trainer(click_model(batch_norm=True)), Trainer(click_model(batch_norm=True)), []
+    whole.fit(TRAIN, VALID, **COURSE)
+    watch = OnCheck(lambda progress: steps.append(progress.step))
+    resumed.fit(TRAIN, VALID, **COURSE, checkpoint=tmp_path / "c", resume=True, callbacks=[watch])
+    assert steps[0] == 12
+    assert resumed.evaluate(VALID)["loss"] == approx(whole.evaluate(VALID)["loss"], abs=1e-3)
