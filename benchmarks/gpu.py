@@ -8,17 +8,23 @@ feeding NumPy arrays and fetching the loss.
 """
 
 import argparse
+import itertools
+import os
+import statistics
+import sys
 import time
+import traceback
 from concurrent.futures import ProcessPoolExecutor
 from importlib.util import find_spec
 from multiprocessing import get_context
+from pathlib import Path
 
 import numpy as np
 
 from benchmarks import peers
 from benchmarks.workloads import EPSILON, HEADLINE, LEARNING_RATE, WORKLOADS, make_batches
 
-LARGE_BATCH, SECONDS = 16_384, 3
+LARGE_BATCH, BATCHES, SECONDS = 16_384, 8, 0.4
 
 
 def layermodel_step(w, batches, bf16):
@@ -81,10 +87,11 @@ def torch_step(w, batches, bf16, device="cuda"):
 
 
 def jax_step(w, batches, bf16):
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     import jax
 
     if jax.default_backend() != "gpu":
-        return None
+        raise RuntimeError("This JAX has no GPU build.")
     jax.config.update("jax_default_matmul_precision", "highest")  # or float32 products would be TF32
     return peers.jax_peer(w, batches, bf16)
 
@@ -92,25 +99,63 @@ def jax_step(w, batches, bf16):
 CONTESTANTS = {"layermodel": layermodel_step, "torch.compile": torch_step, "jax": jax_step}
 
 
-def examples_per_second(contestant, workload, size, bf16):
-    """Over all steps and until the GPU is idle, since a step may return before its work is done."""
+def measure(contestant, workload, size, bf16, profile, all_ready, gpu):
+    """Milliseconds per step, until the GPU is idle, since a step may return before its work is done."""
     import torch
 
-    w = WORKLOADS[workload]
-    prepared = CONTESTANTS[contestant](w, make_batches(w, 16, size), bf16)
-    if prepared is None:
-        return None
-    step, inputs = prepared
-    for item in inputs * 2:
-        step(item)
-    torch.cuda.synchronize()
-    start, steps = time.perf_counter(), 0
-    while time.perf_counter() < start + SECONDS:
-        for item in inputs:
+    try:
+        w = WORKLOADS[workload]
+        step, inputs = CONTESTANTS[contestant](w, make_batches(w, BATCHES, size), bf16)
+        for item in inputs * 2:
             step(item)
-        steps += len(inputs)
-    torch.cuda.synchronize()
-    return steps * size / (time.perf_counter() - start)
+        torch.cuda.synchronize()
+    finally:
+        all_ready.wait()
+    with gpu:
+        rounds, end = [], time.perf_counter() + SECONDS
+        while time.perf_counter() < end or len(rounds) < 3:
+            start = time.perf_counter()
+            for item in inputs * 2:
+                step(item)
+            torch.cuda.synchronize()
+            rounds.append((time.perf_counter() - start) / (2 * len(inputs)))
+        if profile:
+            write_timeline(step, inputs, profile / f"{workload}-{size}-{contestant}.txt")
+    return 1e3 * statistics.median(rounds)
+
+
+def write_timeline(step, inputs, path):
+    """The start and length, in microseconds, of each kernel and copy of the last two steps."""
+    import torch
+
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+        for item in inputs[:4]:
+            step(item)
+        torch.cuda.synchronize()
+    events = [e for e in profiler.events() if e.device_type == torch.autograd.DeviceType.CUDA]
+    events = sorted(events, key=lambda event: event.time_range.start)[len(events) // 2 :]
+    spans = [
+        (e.time_range.start - events[0].time_range.start, e.time_range.elapsed_us(), e.name) for e in events
+    ]
+    path.write_text("".join(f"{start:8.1f} {length:7.1f}  {name[:90]}\n" for start, length, name in spans))
+
+
+def measure_all(contests, args):
+    """Contestants compile side by side, and then have the machine to themselves, one after another."""
+    context, times = get_context("spawn"), {}
+    with context.Manager() as manager:
+        for group in itertools.batched(contests, args.jobs):
+            turns = manager.Barrier(len(group)), manager.Lock()
+            with ProcessPoolExecutor(len(group), context) as pool:
+                futures = [
+                    pool.submit(measure, *contest, args.bf16, args.profile, *turns) for contest in group
+                ]
+            for contest, future in zip(group, futures):
+                if error := future.exception():
+                    print(*contest, "failed:", *traceback.format_exception(error), file=sys.stderr)
+                else:
+                    times[contest] = future.result()
+    return times
 
 
 def main():
@@ -120,28 +165,37 @@ def main():
     parser.add_argument("workloads", nargs="*", default=HEADLINE, metavar="WORKLOAD")
     parser.add_argument("--batch", type=int)
     parser.add_argument("--bf16", action="store_true")
+    parser.add_argument("--only", nargs="+", choices=CONTESTANTS, default=list(CONTESTANTS))
+    parser.add_argument("--jobs", type=int, default=8, help="contestants that share the GPU's memory at once")
+    parser.add_argument("--profile", type=Path, metavar="DIR", help="write each one's kernel timeline there")
     args = parser.parse_args()
     if unknown := set(args.workloads) - set(WORKLOADS):
         parser.error(f"Unknown workloads {sorted(unknown)}. Choose from: {', '.join(WORKLOADS)}.")
     if not torch.cuda.is_available():
         parser.error("PyTorch finds no CUDA device.")
-    names = [name for name in CONTESTANTS if name != "jax" or find_spec("jax")]
+    names = [name for name in args.only if name != "jax" or find_spec("jax")]
+    ours = [name for name in names if name.startswith("layermodel")]
+    sized = [
+        (w, size)
+        for w in args.workloads
+        for size in ([args.batch] if args.batch else (WORKLOADS[w].batch, LARGE_BATCH))
+    ]
+    sized = list(dict.fromkeys(sized))
+    if ("dlrm", LARGE_BATCH) in sized:  # the same model and batch
+        sized = [pair for pair in sized if pair != ("dlrm-128", LARGE_BATCH)]
+    times = measure_all([(name, *pair) for pair in sized for name in names], args)
     precision = "bfloat16" if args.bf16 else "float32"
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, {precision}; examples per second")
-    print(f"{'workload':10}{'batch':>8}", *(f"{name:>15}" for name in [*names, "to best peer"]))
-    for workload in args.workloads:
-        for size in [args.batch] if args.batch else dict.fromkeys([WORKLOADS[workload].batch, LARGE_BATCH]):
-            rates = []
-            for name in names:
-                with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-                    rates.append(pool.submit(examples_per_second, name, workload, size, args.bf16).result())
-            cells = [f"{rate:15,.0f}" if rate else f"{'no GPU build':>15}" for rate in rates]
-            print(
-                f"{workload:10}{size:8}",
-                *cells,
-                f"{rates[0] / max(filter(None, rates[1:])):14.2f}x",
-                flush=True,
-            )
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, {precision}.")
+    print("Milliseconds per step, and times the faster peer.\n")
+    print("| workload | batch |", " | ".join(names), "|\n" + "|---" * (len(names) + 2) + "|")
+    for pair in sized:
+        found = {name: times[name, *pair] for name in names if (name, *pair) in times}
+        best = min((ms for name, ms in found.items() if name not in ours), default=None)
+        cells = {
+            name: f"{ms:.3f}" + (f" (**{best / ms:.2f}**)" if best and name in ours else "")
+            for name, ms in found.items()
+        }
+        print(f"| `{pair[0]}` | {pair[1]:,} |", " | ".join(cells.get(name, "failed") for name in names), "|")
 
 
 if __name__ == "__main__":

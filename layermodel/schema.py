@@ -64,7 +64,7 @@ __all__ = [
 F = TypeVar("F", bound=Field)
 
 
-def NewRecord(net: Net, schema: F) -> F:
+def NewRecord[F: Field](net: Net, schema: F) -> F:
     """A copy of the schema whose leaves hold new blobs, named by their paths in the current name scope."""
     paths = _checked(schema).field_names()
     return from_blob_list(schema, [net.NextScopedBlob(path or "unnamed_scalar") for path in paths])
@@ -84,7 +84,7 @@ def FeedRecord(
         target.feed_blob(blob, value)
 
 
-def FetchRecord(
+def FetchRecord[F: Field](
     blob_record: F, ws: workspace.Workspace | None = None, throw_on_type_mismatch: bool = False
 ) -> F:
     """The same tree, holding copies of its blobs' arrays."""
@@ -92,7 +92,7 @@ def FetchRecord(
     return from_blob_list(blob_record, arrays, throw_on_type_mismatch)
 
 
-def ConstRecord(net: Net, array_record: F) -> F:
+def ConstRecord[F: Field](net: Net, array_record: F) -> F:
     """A record of new blobs, which the net fills with the given record's arrays."""
     record = NewRecord(net, array_record)
     if any(isinstance(array, BlobReference) for array in array_record.field_blobs()):
@@ -102,7 +102,7 @@ def ConstRecord(net: Net, array_record: F) -> F:
     return record
 
 
-def InitEmptyRecord(net: Net, schema_or_record: F, enforce_types: bool = False) -> F:
+def InitEmptyRecord[F: Field](net: Net, schema_or_record: F, enforce_types: bool = False) -> F:
     """A record whose blobs the net fills with no rows. Untyped leaves are float32, or refused if asked."""
     record = schema_or_record if _checked(schema_or_record).has_blobs() else NewRecord(net, schema_or_record)
     for blob, dtype in zip(_blob_references(record), record.field_types()):
@@ -113,7 +113,7 @@ def InitEmptyRecord(net: Net, schema_or_record: F, enforce_types: bool = False) 
     return record
 
 
-def from_blob_list(schema: F, values: Iterable[Any], throw_on_type_mismatch: bool = False) -> F:
+def from_blob_list[F: Field](schema: F, values: Iterable[Any], throw_on_type_mismatch: bool = False) -> F:
     """A copy of the schema whose leaves hold the given blobs or arrays."""
     record = _checked(schema).clone_schema()
     for scalar, value in zip(record.all_scalars(), _one_per_leaf(record, values)):
@@ -200,7 +200,7 @@ def attach_metadata_to_scalars(field: Field, metadata: Metadata) -> None:
         scalar.set_metadata(metadata)
 
 
-def _checked(field: F) -> F:
+def _checked[F: Field](field: F) -> F:
     if not isinstance(field, Field):
         raise ArgumentError(f"Expected a Scalar, List or Struct, not {field!r}. schema.as_record makes one.")
     return field

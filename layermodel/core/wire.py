@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from importlib.resources import files
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
@@ -13,7 +13,7 @@ from layermodel.graph import Array
 from layermodel.graph.types import STRING
 from layermodel.ops.data_types import data_type_for_dtype, dtype_for_core_type
 
-Message: TypeAlias = Any  # the classes are made at run time, which works with every protobuf version
+type Message = Any  # the classes are made at run time, which works with every protobuf version
 
 _descriptors = descriptor_pb2.FileDescriptorSet.FromString(
     (files("layermodel") / "proto/net.binpb").read_bytes()

@@ -13,10 +13,10 @@ _Out = TypeVar("_Out")
 WORKERS = min(os.cpu_count() or 1, 4)
 
 
-def ahead(work: Callable[[_In], _Out], items: Iterable[_In], workers: int = WORKERS) -> Iterator[_Out]:
+def ahead[In, Out](work: Callable[[In], Out], items: Iterable[In], workers: int = WORKERS) -> Iterator[Out]:
     """`map(work, items)`, in order, with at most `workers` results prepared beyond the one in use."""
     pool = ThreadPoolExecutor(workers, "layermodel-data")
-    pending: deque[Future[_Out]] = deque()
+    pending: deque[Future[Out]] = deque()
     try:
         for item in items:
             pending.append(pool.submit(work, item))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -178,7 +178,7 @@ class Value:
         return f"{self.name or self.op}: {self.type}"
 
 
-Operand: TypeAlias = Value | float | Dim
+type Operand = Value | float | Dim
 
 
 class Node:

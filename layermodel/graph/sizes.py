@@ -11,11 +11,10 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral
-from typing import TypeAlias
 
 from layermodel.errors import DataError
 
-_Terms: TypeAlias = "dict[tuple[Symbol, ...], int]"
+type _Terms = dict[tuple[Symbol, ...], int]
 
 FORMULAS: dict[str, Callable[[int, int], int]] = {"floordiv": operator.floordiv, "min": min, "max": max}
 _serials = itertools.count()
@@ -118,8 +117,8 @@ class Dim:
         return " + ".join(parts) or "0"
 
 
-Size: TypeAlias = int | Dim
-Shape: TypeAlias = tuple[Size, ...]
+type Size = int | Dim
+type Shape = tuple[Size, ...]
 
 
 def unknown(name: str, hint: int | None = None) -> Dim:

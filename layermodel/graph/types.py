@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,8 +12,8 @@ from layermodel.errors import DataError
 from layermodel.graph import sizes
 from layermodel.graph.sizes import Dim, Shape, Size, Symbol
 
-Array: TypeAlias = Any  # a NumPy array, or a tensor of the library that an executor uses
-DType: TypeAlias = np.dtype[Any]
+type Array = Any  # a NumPy array, or a tensor of the library that an executor uses
+type DType = np.dtype[Any]
 
 STRING = np.dtype(object)  # arrays of Python strings
 

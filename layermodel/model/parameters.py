@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +15,9 @@ from layermodel.model.inference import filled_type
 from layermodel.model.optimizer import Optimizer
 from layermodel.model.regularizer import Regularizer
 
-Initializer: TypeAlias = tuple[str] | tuple[str, Mapping[str, Any]] | NDArray[Any]
-OptimizerLike: TypeAlias = Callable[..., Any]
-RegularizerLike: TypeAlias = Callable[..., Any]
+type Initializer = tuple[str] | tuple[str, Mapping[str, Any]] | NDArray[Any]
+type OptimizerLike = Callable[..., Any]
+type RegularizerLike = Callable[..., Any]
 
 
 class LayerPsParam(NamedTuple):

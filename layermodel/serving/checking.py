@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 TOLERANCE = 1e-5  # absolute, and relative to an output's largest value
 
-Scorer: TypeAlias = Callable[[list[Array]], dict[str, Array]]  # one array per input leaf -> outputs by name
+type Scorer = Callable[[list[Array]], dict[str, Array]]  # one array per input leaf -> outputs by name
 
 
 class Probe(NamedTuple):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import itemgetter
-from typing import Any, TypeAlias
+from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
@@ -14,7 +14,7 @@ from layermodel.errors import ArgumentError, DataError, did_you_mean
 from layermodel.graph import Array
 from layermodel.graph.types import DType
 
-Batch: TypeAlias = Sequence[Array] | Mapping[Any, Array]  # one array per input leaf
+type Batch = Sequence[Array] | Mapping[Any, Array]  # one array per input leaf
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
@@ -17,7 +17,7 @@ from layermodel.graph import Array
 if TYPE_CHECKING:
     from layermodel.serving.saved_model import SavedModel
 
-Converter: TypeAlias = Callable[[Any], list[Array]]
+type Converter = Callable[[Any], list[Array]]
 
 
 def columns_of(model: SavedModel) -> list[str]:

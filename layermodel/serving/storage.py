@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from layermodel.serving.tensor_file import map_tensors, require_finite, write_te
 
 __all__ = ["FolderFormat", "PathLike", "StoredFolder", "replacing_file", "require_finite"]
 
-PathLike: TypeAlias = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 
 MANIFEST, TENSORS = "manifest.json", "tensors.safetensors"
 _DESKTOP_LITTER = {".DS_Store", "Thumbs.db"}

@@ -62,7 +62,7 @@ ORDINARY = {
     "other order": table([row[::-1] for row in ROWS], HEADER[::-1]),
     "other case": table(header=["User ID", "CITY", "Price", "Y"]),
     "index column": table([[i, *row] for i, row in enumerate(ROWS)], ["", *HEADER]),
-    "every line ends in a separator": table(lineterminator=",\n"),
+    "every line ends in a separator": table().replace("\n", ",\n"),
     "rows end in a separator": table([]) + table(header=None, lineterminator=",\n"),
     "header ends in a separator": table(header=[*HEADER, ""]),
     "n/a": table(with_prices(lambda price: price or "n/a")),

@@ -3,13 +3,12 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import TypeAlias
 
 from layermodel.core import OperatorDef
 from layermodel.errors import ArgumentError, FormatError, ModelError, did_you_mean
 from layermodel.interop.importing.draft import Draft, Step, TensorSpec, in_running_order
 
-InputShapes: TypeAlias = Mapping[str, Sequence[int | str | None]]
+type InputShapes = Mapping[str, Sequence[int | str | None]]
 
 
 @dataclass

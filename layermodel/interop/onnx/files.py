@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, TypeAlias
+from typing import IO, TYPE_CHECKING
 
 from google.protobuf.message import DecodeError
 
@@ -21,7 +21,7 @@ from layermodel.serving.storage import PathLike
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-ModelSource: TypeAlias = "ModelProto | bytes | PathLike"
+type ModelSource = ModelProto | bytes | PathLike
 MODEL_MEMBER = "__MODEL_PROTO"
 MAX_EXPANSION = 100  # times an archive's own size, beyond `limits.MAX_FILLED_BYTES`
 MAX_FILE_BYTES = (1 << 31) - 1  # of any protobuf message

@@ -4,7 +4,7 @@ This works out under which conditions each tensor is alive, and turns each Merge
 """
 
 from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,7 +24,7 @@ class Outcome(NamedTuple):
     value: bool
 
 
-Conditions: TypeAlias = frozenset[Outcome]
+type Conditions = frozenset[Outcome]
 ALWAYS: Conditions = frozenset()
 
 

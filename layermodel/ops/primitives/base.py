@@ -1,11 +1,11 @@
 """What the primitive families share."""
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from layermodel.errors import DataError, ModelError
 from layermodel.graph import PRIMITIVES, Primitive, Type, Value
 
-Namespace: TypeAlias = Any  # the array API: NumPy, or array-api-compat's PyTorch
+type Namespace = Any  # the array API: NumPy, or array-api-compat's PyTorch
 
 
 class Rows(NamedTuple):
@@ -15,7 +15,7 @@ class Rows(NamedTuple):
     rows: Value
 
 
-Grads: TypeAlias = tuple[Value | Rows | None, ...]
+type Grads = tuple[Value | Rows | None, ...]
 
 
 class BadOperand(DataError):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,8 +16,8 @@ from layermodel.graph.types import DType
 from layermodel.ops.data_types import DataType, data_type_for_dtype, dtype_for_core_type
 from layermodel.ops.primitives.base import Grads, Namespace, register
 
-Layout: TypeAlias = tuple[DType, tuple[Size | None, ...]]  # None is a size that may change with each call
-Sampler: TypeAlias = Callable[[Sequence[Value]], Sequence[Array] | None]
+type Layout = tuple[DType, tuple[Size | None, ...]]  # None is a size that may change with each call
+type Sampler = Callable[[Sequence[Value]], Sequence[Array] | None]
 
 _sampler: ContextVar[Sampler | None] = ContextVar("sampler", default=None)
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, TypeAlias, cast
+from typing import TYPE_CHECKING, Protocol, cast
 
 from layermodel import __version__
 from layermodel.compiler.simplify import simplify
@@ -36,7 +36,7 @@ class Trained(Protocol):
     def predictor_(self) -> Predictor: ...
 
 
-Exportable: TypeAlias = Trained | Predictor | SavedModel | Net | PathLike
+type Exportable = Trained | Predictor | SavedModel | Net | PathLike
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from layermodel.graph import Array, Dim, Size, Symbol, sizes
 from layermodel.graph.types import STRING
 
-Tensor: TypeAlias = ir.Value
+type Tensor = ir.Value
 
 OPSETS = {"": 20, "ai.onnx.ml": 2, "com.microsoft": 1}
 _FORMULAS = {"floordiv": "Div", "min": "Min", "max": "Max"}

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,10 +14,8 @@ from layermodel.interop.tensorflow.messages import BFLOAT16, FLOAT32, Unsupporte
 from layermodel.interop.tensorflow.nodes import Node
 from layermodel.ops.data_types import data_type_for_dtype
 
-Operand: TypeAlias = (
-    "str | Op | Output | Array"  # a tensor's name, an operator's first or any output, a constant
-)
-Rule: TypeAlias = Callable[..., "Op | Sequence[Op]"]
+type Operand = str | Op | Output | Array  # a tensor's name, an operator's first or any output, a constant
+type Rule = Callable[..., "Op | Sequence[Op]"]
 _R = TypeVar("_R", bound=Rule)
 
 RULES: dict[str, Rule] = {}

@@ -16,7 +16,7 @@ from layermodel.ops.primitives.shapes import CONCAT
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 
-def with_gaps(expansion: _F) -> _F:
+def with_gaps[F: Callable[..., Any]](expansion: F) -> F:
     """Adds the argument `absent`: the positions of optional inputs that are skipped."""
 
     @functools.wraps(expansion)
@@ -30,7 +30,7 @@ def with_gaps(expansion: _F) -> _F:
     gaps = inspect.Parameter("absent", inspect.Parameter.KEYWORD_ONLY, default=(), annotation=Sequence[int])
     parameters = sorted([*signature.parameters.values(), gaps], key=lambda parameter: parameter.kind)
     vars(filled)["__signature__"] = signature.replace(parameters=parameters)
-    return cast(_F, filled)
+    return cast(F, filled)
 
 
 def allow_stretching(*shapes: Shape) -> None:

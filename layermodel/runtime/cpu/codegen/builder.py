@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -136,7 +136,7 @@ class Num:
         return suffix(self.dtype, self.lanes)
 
 
-Like: TypeAlias = Num | float
+type Like = Num | float
 
 
 def suffix(dtype: DType, lanes: int) -> str:
