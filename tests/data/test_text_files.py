@@ -63,7 +63,7 @@ ORDINARY = {
     "other case": table(header=["User ID", "CITY", "Price", "Y"]),
     "index column": table([[i, *row] for i, row in enumerate(ROWS)], ["", *HEADER]),
     "every line ends in a separator": table().replace("\n", ",\n"),
-    "rows end in a separator": table([]) + table(header=None, lineterminator=",\n"),
+    "rows end in a separator": table([]) + table(header=None).replace("\n", ",\n"),
     "header ends in a separator": table(header=[*HEADER, ""]),
     "n/a": table(with_prices(lambda price: price or "n/a")),
     "decimal commas": table(with_prices(lambda price: price.replace(".", ",")), delimiter=";"),
