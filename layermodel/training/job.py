@@ -1,9 +1,10 @@
 """The steps of a `Trainer` that depend on whether it has the work to itself."""
 
-from collections.abc import Callable, Collection, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
 from layermodel.core import Net
+from layermodel.data.background import ahead
 from layermodel.graph import Array
 from layermodel.model import LayerModelHelper
 from layermodel.runtime.program import Program
@@ -18,6 +19,10 @@ from layermodel.training.warm_start import RowPairs, WarmStart, warm_start
 
 class Job:
     """One process on its own. `distributed.job.SharedJob` is one of several."""
+
+    def spread[In, Out](self, work: Callable[[In], Out], items: Iterable[In]) -> Iterator[Out]:
+        """`map(work, items)`, for the steps of `prepare` that take each chunk of rows on its own."""
+        return ahead(work, items)
 
     def initial(self, model: LayerModelHelper, init_net: Net, nets: Sequence[Net]) -> dict[str, Array]:
         """The parameters for `nets`, of which the first is the train net."""
