@@ -1,7 +1,7 @@
 """Describing inputs and outputs as trees of columns, and moving their values in and out of a workspace."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -60,8 +60,6 @@ __all__ = [
     "schema_check",
     "to_dict",
 ]
-
-F = TypeVar("F", bound=Field)
 
 
 def NewRecord[F: Field](net: Net, schema: F) -> F:

@@ -1,11 +1,10 @@
 """The backward pass: one generic `<Op>Gradient` per operator, which the tracer derives."""
 
-import itertools
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from layermodel.core.blobs import BlobReference, GradientSlice
+from layermodel.core.blobs import BlobReference, GradientSlice, auto_names
 from layermodel.core.wire import Message, OperatorDef, arguments_of, input_names, make_argument
 from layermodel.ops.registry import GradientKind, get_operator
 
@@ -130,8 +129,7 @@ class _Backward:
         return self._gradients[blob]
 
     def _names(self, base: str, sparse: bool) -> list[str]:
-        stems = itertools.chain([base], (f"{base}_auto_{number}" for number in itertools.count()))
-        options = ([f"{stem}_indices", f"{stem}_values"] if sparse else [stem] for stem in stems)
+        options = ([f"{stem}_indices", f"{stem}_values"] if sparse else [stem] for stem in auto_names(base))
         return next(names for names in options if not any(name in self._taken for name in names))
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from layermodel.core.scope import ScopedName
@@ -68,6 +69,11 @@ class GradientSlice(NamedTuple):
 
 def ScopedBlobReference(name: str, net: Net | None = None) -> BlobReference:
     return BlobReference(ScopedName(name), net)
+
+
+def auto_names(base: str) -> Iterator[str]:
+    """The names to try in turn: `base`, `base_auto_0`, `base_auto_1` and so on."""
+    return itertools.chain([base], (f"{base}_auto_{number}" for number in itertools.count()))
 
 
 def blob_list(blobs: Any) -> list[BlobReference]:

@@ -2,32 +2,27 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from importlib.resources import files
 from typing import Any
 
 import numpy as np
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from layermodel.errors import ArgumentError, FormatError
 from layermodel.graph import Array
 from layermodel.graph.types import STRING
 from layermodel.ops.data_types import data_type_for_dtype, dtype_for_core_type
+from layermodel.proto import message_classes
 
 type Message = Any  # the classes are made at run time, which works with every protobuf version
 
-_descriptors = descriptor_pb2.FileDescriptorSet.FromString(
-    (files("layermodel") / "proto/net.binpb").read_bytes()
-)
-_messages = message_factory.GetMessages(_descriptors.file, pool=descriptor_pool.DescriptorPool())
-
-Argument = _messages["layermodel.Argument"]
-BlobProto = _messages["layermodel.BlobProto"]
-DeviceOptionProto = _messages["layermodel.DeviceOption"]
-MetaNetDef = _messages["layermodel.MetaNetDef"]
-NetDef = _messages["layermodel.NetDef"]
-OperatorDef = _messages["layermodel.OperatorDef"]
-TensorProto = _messages["layermodel.TensorProto"]
-TensorProtos = _messages["layermodel.TensorProtos"]
+_messages = message_classes("net")
+Argument = _messages["Argument"]
+BlobProto = _messages["BlobProto"]
+DeviceOptionProto = _messages["DeviceOption"]
+MetaNetDef = _messages["MetaNetDef"]
+NetDef = _messages["NetDef"]
+OperatorDef = _messages["OperatorDef"]
+TensorProto = _messages["TensorProto"]
+TensorProtos = _messages["TensorProtos"]
 
 CPU, CUDA, MKLDNN, OPENGL, OPENCL, IDEEP, HIP = range(7)
 
@@ -129,6 +124,11 @@ def array_to_tensor(array: Array) -> Message:
         return TensorProto(dims=array.shape, data_type=TensorProto.STRING, string_data=items)
     data = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
     return TensorProto(dims=array.shape, data_type=data_type_for_dtype(array.dtype.name), raw_data=data)
+
+
+def tensor_fill(blob: str, array: Array) -> Message:
+    """The operator that fills a blob with exactly this array."""
+    return OperatorDef(type="TensorFill", output=[blob], arg=[make_argument("value", array_to_tensor(array))])
 
 
 def tensor_elements(tensor: Message) -> Array:

@@ -21,6 +21,10 @@ _serials = itertools.count()
 last_tie = -1  # changes whenever a symbol is tied, and so tells whether a resolved size is still current
 
 
+class DependsOnData(DataError):
+    """A size is needed while tracing, but only a batch can settle it."""
+
+
 class Symbol:
     """One unknown size.
 
@@ -104,7 +108,7 @@ class Dim:
         """Fix the size at its present value; a batch with another value is traced afresh."""
         value = hint(self)
         if value is None:
-            raise DataError(f"The size {self} must be known in advance here, but it depends on the data.")
+            raise DependsOnData(f"The size {self} must be known in advance here, but it depends on the data.")
         for symbol in symbols(self):
             symbol.tie(symbol.hint)
         return value

@@ -1,8 +1,9 @@
 """How tags and device scopes decide where a layer runs."""
 
 from collections.abc import Collection
+from contextlib import AbstractContextManager, nullcontext
 
-from layermodel.core import CPU, CUDA, DeviceOption
+from layermodel.core import CPU, CUDA, DeviceOption, DeviceScope
 from layermodel.core.wire import Message
 from layermodel.model.tags import Tags
 
@@ -19,3 +20,8 @@ def device_for(tags: Collection[str], scope: Message) -> Message:
     elif option.device_type != CUDA:
         option.ClearField("device_type")
     return option
+
+
+def on_device(option: Message) -> AbstractContextManager[None]:
+    """A device scope, or for None a block that leaves the present one in force."""
+    return nullcontext() if option is None else DeviceScope(option)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from layermodel import schema
+from layermodel.core.fields.containers import EVICTED
 from layermodel.errors import LayerModelError, ModelError
 from layermodel.schema import FeatureSpec, Field, Metadata, Scalar
 
@@ -13,8 +14,6 @@ IdList = schema.List(np.int64)
 IdScoreList = schema.Map(np.int64, np.float32)
 IdListWithEvicted = schema.ListWithEvicted(np.int64)
 IdScoreListWithEvicted = schema.MapWithEvicted(np.int64, np.float32)
-
-_EVICTED = "_evicted_values"
 
 
 class AccessedFeatures(NamedTuple):
@@ -39,7 +38,7 @@ class IdLeaves(NamedTuple):
 
 def id_leaves(record: Field) -> IdLeaves:
     leaves = dict(zip(record.field_names(), record.all_scalars()))
-    lengths, evicted = leaves.pop("lengths", None), leaves.pop(_EVICTED, None)
+    lengths, evicted = leaves.pop("lengths", None), leaves.pop(EVICTED, None)
     if lengths is not None and list(leaves) in (["values"], ["values:keys", "values:values"]):
         ids, *scores = leaves.values()
         if ids.field_type().kind in "iu":

@@ -8,7 +8,6 @@ from layermodel.core.tracing import PRIVATE_RANDOM_STEP, Tracer
 from layermodel.core.wire import Message
 from layermodel.errors import LayerModelError
 from layermodel.graph import Graph, Type, Value, sizes
-from layermodel.graph.types import STRING
 from layermodel.ops.primitives.sources import NeedsContents
 from layermodel.schema import Field
 
@@ -37,9 +36,7 @@ class BlobTypes:
         for blob, dtype in zip(record.field_blobs(), record.field_types()):
             if self.get(blob) is None and dtype.base.kind != "V":
                 rows = sizes.unknown("rows")
-                self.declare(
-                    blob, Type(STRING if dtype.base.kind in "SU" else dtype.base, (rows, *dtype.shape))
-                )
+                self.declare(blob, Type(dtype.base, (rows, *dtype.shape)))
 
     def follow(self, ops: Iterable[Message]) -> None:
         for op in ops:
@@ -74,8 +71,9 @@ def filled_type(op: Message) -> Type | None:
 
 
 def _depends_on_the_batch(error: BaseException | None) -> bool:
+    """Type rules reword the errors that they meet, so the earlier ones count too."""
     while error is not None:
-        if isinstance(error, _Untyped | NeedsContents) or "must be known in advance" in str(error):
+        if isinstance(error, _Untyped | NeedsContents | sizes.DependsOnData):
             return True
         error = error.__context__
     return False

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from layermodel import schema
-from layermodel.core import BlobReference, CurrentDeviceScope, DeviceScope, NameScope, Net
+from layermodel.core import BlobReference, CurrentDeviceScope, NameScope, Net
+from layermodel.core.blobs import auto_names
 from layermodel.core.operator_defs import attributed_to, user_line
 from layermodel.errors import ArgumentError, ModelError, did_you_mean
 from layermodel.model import registry
-from layermodel.model.devices import device_for
+from layermodel.model.devices import device_for, on_device
 from layermodel.model.id_lists import describe, is_request_only_scalar, set_request_only
 from layermodel.model.parameters import (
     Initializer,
@@ -163,8 +163,7 @@ class ModelLayer:
 
     def get_next_blob_reference(self, name: str) -> BlobReference:
         """A new blob named `<layer name>/<name>`."""
-        suffixes = itertools.chain([""], map("_auto_{}".format, itertools.count()))
-        candidates = (f"{self.name}/{name}{suffix}" for suffix in suffixes)
+        candidates = auto_names(f"{self.name}/{name}")
         free = next(
             c for c in candidates if c not in self._blob_names and not self.model.net.BlobIsDefined(c)
         )
@@ -190,8 +189,7 @@ class ModelLayer:
     @contextmanager
     def scope(self) -> Iterator[None]:
         """New blobs and operators belong to this layer, and lie on the device that it was made for."""
-        device = nullcontext() if self.device is None else DeviceScope(self.device)
-        with NameScope(self.name, reset=True), attributed_to(self.name, self.source), device:
+        with NameScope(self.name, reset=True), attributed_to(self.name, self.source), on_device(self.device):
             yield
 
     def add_ops(self, net: Net) -> None:

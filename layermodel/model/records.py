@@ -1,6 +1,5 @@
 """What a model declares as its results: outputs, losses, metrics and predictions."""
 
-import itertools
 from collections.abc import Collection
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from layermodel.core import BlobReference
-from layermodel.core.blobs import Blob
+from layermodel.core.blobs import Blob, auto_names
 from layermodel.errors import ArgumentError, ModelError
 from layermodel.schema import Field, Scalar, Struct
 
@@ -68,8 +67,7 @@ class ModelResults:
     def add_loss(self, loss: Field, name: str = "unnamed") -> None:
         """Add a term to the loss. A name that is taken gets a suffix."""
         losses = as_struct(self._results.get("loss", Struct()), "unnamed")
-        names = itertools.chain([name], (f"{name}_auto_{i}" for i in itertools.count()))
-        free = next(candidate for candidate in names if candidate not in losses)
+        free = next(candidate for candidate in auto_names(name) if candidate not in losses)
         self._results["loss"] = _with_field(losses, free, _scalar_or_struct(loss, "loss"), "loss")
 
     @property

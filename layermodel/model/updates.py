@@ -1,13 +1,14 @@
 """The steps that turn a forward net into a train net: regularizers, modifiers and optimizers."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
-from layermodel.core import BlobReference, DeviceScope, Net
+from layermodel.core import BlobReference, Net
 from layermodel.core.operator_defs import attributed_to
 from layermodel.core.wire import Message
 from layermodel.errors import ArgumentError, ModelError
+from layermodel.model.devices import on_device
 from layermodel.model.layer import ModelLayer
 from layermodel.model.modifier import NetModifier
 from layermodel.model.optimizer import Optimizer
@@ -147,10 +148,7 @@ class ModelUpdates(ModelResults):
         """Errors in the new operators name the parameter's layer, and they run on the parameter's device."""
         layer = self._first_users[param][0]
         device = (blob_to_device or {}).get(param, layer.device)
-        with (
-            attributed_to(layer.name, layer.source),
-            nullcontext() if device is None else DeviceScope(device),
-        ):
+        with attributed_to(layer.name, layer.source), on_device(device):
             yield
 
 

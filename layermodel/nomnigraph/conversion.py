@@ -9,7 +9,7 @@ import numpy as np
 from layermodel.core.wire import Message, OperatorDef, arguments_of, set_argument
 from layermodel.errors import ModelError
 from layermodel.graph import Node, Origin, Primitive, Type, Value
-from layermodel.graph.editing import EditableGraph
+from layermodel.nomnigraph.editing import EditableGraph
 
 
 class NetOperator(Primitive):

@@ -9,7 +9,8 @@ from layermodel.core import Net, NetDef
 from layermodel.core.pictures import Picture
 from layermodel.core.wire import Message
 from layermodel.errors import ArgumentError, ModelError, did_you_mean
-from layermodel.graph import Node, Value, matching
+from layermodel.graph import Node, Value
+from layermodel.nomnigraph import matching
 from layermodel.nomnigraph.conversion import NetGraph, unused_name
 from layermodel.nomnigraph.nodes import Edge, Handles, NeuralNetData, NeuralNetOperator, NodeRef
 from layermodel.nomnigraph.patterns import Drawable, NNMatchGraph, NNSubgraph, definition_of

@@ -9,7 +9,7 @@ from layermodel.core.pictures import Box, Picture, draw_graph
 from layermodel.core.wire import Message, OperatorDef
 from layermodel.errors import ArgumentError, ModelError
 from layermodel.graph import Node, Value
-from layermodel.graph.matching import Pattern
+from layermodel.nomnigraph.matching import Pattern
 from layermodel.nomnigraph.nodes import Edge, NeuralNetData, NeuralNetOperator, NodeRef
 
 

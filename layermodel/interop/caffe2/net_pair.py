@@ -8,9 +8,10 @@ import numpy as np
 
 from layermodel.core import Argument, Net, NetDef, OperatorDef
 from layermodel.core.blobs import Blob
-from layermodel.core.wire import Message, array_to_tensor, make_argument
+from layermodel.core.wire import Message, make_argument, tensor_fill
 from layermodel.errors import FormatError, LayerModelError, ModelError
 from layermodel.graph import Array
+from layermodel.interop.importing.limits import MAX_MESSAGE_BYTES
 from layermodel.serving import Predictor, SavedModel, checking
 from layermodel.serving.init_nets import model_from_nets
 from layermodel.serving.leaves import Batch
@@ -20,7 +21,6 @@ from layermodel.serving.saved_model import require_known_operators
 from layermodel.serving.storage import PathLike, replacing_file
 
 INIT, PREDICT = "init_net.pb", "predict_net.pb"
-_LARGEST = 2**31 - 1  # bytes in one protobuf message
 _WITH_WEIGHTS = ("Conv", "FC", "FCTransposed", "SpatialBN")
 _FILLS = {"int32": "Int", "int64": "Int64", "bool": "Bool", "object": "String"}
 
@@ -95,15 +95,14 @@ def _nets(model: SavedModel) -> tuple[Message, Message]:
     require_known_operators(model.net, "The model")
     model.require_finite()
     # Each float takes a tag byte too.
-    if (size := sum(array.nbytes for array in model.parameters.values())) * 5 // 4 > _LARGEST:
+    if (size := sum(array.nbytes for array in model.parameters.values())) * 5 // 4 > MAX_MESSAGE_BYTES:
         raise ModelError(
             f"The parameters take {size:,} bytes, too many for an init net. Save or export to ONNX."
         )
     placeholders = {leaf.blob: np.zeros((1, 1), np.float32) for leaf in model.input_leaves}
     values: Mapping[str, Array] = {**model.parameters, **placeholders}
-    return NetDef(name="init", op=[_fill(name, array) for name, array in values.items()]), anonymised(
-        model.net
-    )
+    init = NetDef(name="init", op=[_fill(name, array) for name, array in values.items()])
+    return init, anonymised(model.net)
 
 
 def _fill(name: str, array: Array) -> Message:
@@ -114,9 +113,7 @@ def _fill(name: str, array: Array) -> Message:
     elif array.dtype.name in _FILLS:
         kind, values = _FILLS[array.dtype.name], make_argument("values", array.ravel())
     else:  # Caffe2's fills would round it
-        return OperatorDef(
-            type="TensorFill", output=[name], arg=[make_argument("value", array_to_tensor(array))]
-        )
+        return tensor_fill(name, array)
     return OperatorDef(
         type=f"GivenTensor{kind}Fill", output=[name], arg=[make_argument("shape", array.shape), values]
     )

@@ -77,10 +77,8 @@ def _inferred(
         try:
             if not step.problems:
                 tracer.add(step.op)
-        except LayerModelError as error:
-            problems |= dict.fromkeys(
-                step.op.output, str(error)
-            )  # such as a convolution over an image of unknown size
+        except LayerModelError as error:  # such as a convolution over an image of unknown size
+            problems |= dict.fromkeys(step.op.output, str(error))
     for name, value in tracer.blobs.items():
         specs[name] = TensorSpec(value.dtype, tuple(n if isinstance(n, int) else str(n) for n in value.shape))
     return specs | chosen.inputs, problems

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from layermodel.core import NetDef, OperatorDef
 from layermodel.core.wire import Message, array_to_tensor, make_argument
 from layermodel.errors import FormatError
 from layermodel.graph import Array
+from layermodel.graph.ordering import in_dependency_order
 from layermodel.graph.types import DType
 from layermodel.interop.importing import limits
 
@@ -29,6 +30,10 @@ class Source(NamedTuple):
 
     kind: str
     node: str
+
+
+class Unsupported(Exception):
+    """Why a node or a value cannot be translated. That is an error only if an output needs it."""
 
 
 class Problem(NamedTuple):
@@ -114,8 +119,7 @@ class Draft:
         self._append("Unsupported", inputs, outputs, source).problems.append(Problem(source, reason))
 
     def _append(self, op_type: str, inputs: Sequence[str], outputs: Sequence[str], source: Source) -> Step:
-        if next(self._step_count) > limits.MAX_NODES:
-            raise FormatError(f"The model has more than {limits.MAX_NODES} nodes. Import it in parts.")
+        limits.require_node_count(next(self._step_count))
         names = [name or self.fresh("unused") for name in outputs]
         op = OperatorDef(type=op_type, name=source.node, input=filter(None, inputs), output=names)
         self.steps.append(Step(op, source))
@@ -140,24 +144,17 @@ def in_running_order(steps: Sequence[Step], outputs: Iterable[str], fed: Collect
         for name in step.op.output:
             if name not in fed and producers.setdefault(name, position) != position:
                 raise FormatError(f"The model is damaged: two nodes write the value {name!r}.")
-    sources: dict[int, list[int]] = {}
-    pending = [producers[name] for name in outputs if name in producers]
-    while pending:
-        if (position := pending.pop()) not in sources:
-            sources[position] = [producers[name] for name in steps[position].op.input if name in producers]
-            pending += sources[position]
-    done: dict[int, Step] = {}
-    entered: set[int] = set()
-    pending = sorted(sources, reverse=True)
-    while pending:
-        position = pending[-1]
-        if waiting := [source for source in sources[position] if source not in done]:
-            if position in entered:
-                raise FormatError(
-                    f"The model is damaged: node {steps[position].source.node!r} depends on its own result."
-                )
-            entered.add(position)
-            pending += waiting
-        else:
-            done.setdefault(pending.pop(), steps[position])
-    return list(done.values())
+
+    def writers(names: Iterable[str]) -> list[int]:
+        return [producers[name] for name in names if name in producers]
+
+    def cycle_error(position: int) -> FormatError:
+        return FormatError(
+            f"The model is damaged: node {steps[position].source.node!r} depends on its own result."
+        )
+
+    def ordered(roots: Iterable[int]) -> Iterator[int]:
+        return in_dependency_order(roots, lambda position: writers(steps[position].op.input), cycle_error)
+
+    needed = sorted(ordered(writers(outputs)))
+    return [steps[position] for position in ordered(needed)]

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from layermodel.core import BlobReference, Net, NetDef, OperatorDef
-from layermodel.core.wire import Message, array_to_tensor, make_argument
+from layermodel.core.wire import Message, array_to_tensor, make_argument, tensor_fill
 from layermodel.errors import FormatError, ModelError
 from layermodel.graph import Array
 from layermodel.interop.importing.draft import Draft, TensorSpec
-from layermodel.interop.importing.selection import InputShapes as InputShapes
-from layermodel.interop.importing.selection import Selection, select
+from layermodel.interop.importing.selection import InputShapes, Selection, select
 from layermodel.ops.operators.imported import declaration
 from layermodel.schema import Struct
 from layermodel.serving import Predictor, SavedModel
@@ -58,7 +57,7 @@ def finish(
     ops = _folded(_without_copies([step.op for step in chosen.steps], chosen.outputs), weights)
     # Such a tensor is a mask or a bound, whereas a saved model takes an infinite weight for a fault.
     masks = [name for name, array in weights.items() if array.dtype.kind == "f" and _reaches_infinity(array)]
-    ops[:0] = [_fill(name, weights.pop(name)) for name in masks]
+    ops[:0] = [tensor_fill(name, weights.pop(name)) for name in masks]
     if chosen.inputs:
         ops.insert(0, _expectation(chosen.inputs))
     net = pruned(NetDef(name=draft.name, op=ops), chosen.inputs, chosen.outputs)
@@ -101,16 +100,12 @@ def _folded(ops: list[Message], weights: dict[str, Array]) -> list[Message]:
         elif trained:
             weights.update((name, values[name]) for name in op.output)
         else:
-            result += [_fill(name, values[name]) for name in op.output]
+            result += [tensor_fill(name, values[name]) for name in op.output]
     return result
 
 
 def _reaches_infinity(array: Array) -> bool:
     return bool(np.isinf([array.min(initial=0), array.max(initial=0)]).any())
-
-
-def _fill(name: str, array: Array) -> Message:
-    return OperatorDef(type="TensorFill", output=[name], arg=[make_argument("value", array_to_tensor(array))])
 
 
 def _expectation(specs: Mapping[str, TensorSpec]) -> Message:

@@ -11,6 +11,14 @@ MAX_DEPTH = 16  # of branches, loops and functions within one another
 MAX_NODES = 200_000  # once functions are written out
 MAX_FILLED_BYTES = 1 << 28  # of a tensor that a file describes without holding its elements
 MAX_AXES = 32
+MAX_MESSAGE_BYTES = (1 << 31) - 1  # protobuf's own limit
+
+
+def require_node_count(count: int) -> None:
+    if count > MAX_NODES:
+        raise FormatError(
+            f"The model has more than {MAX_NODES} nodes, counting each function call. Import it in parts."
+        )
 
 
 def require_size(name: str, dtype: DType, shape: Sequence[int], available: int) -> int:

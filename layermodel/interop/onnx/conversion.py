@@ -9,11 +9,11 @@ from typing import Any
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, defs, helper
 
 from layermodel.errors import FormatError
-from layermodel.interop.importing import Draft, Source, TensorSpec
+from layermodel.interop.importing import Draft, Source, TensorSpec, Unsupported
 from layermodel.interop.onnx import nodes, structure
 from layermodel.interop.onnx.files import Opened
 from layermodel.interop.onnx.patterns import rewrite_patterns
-from layermodel.interop.onnx.tensors import TensorReader, Unsupported, spec_of
+from layermodel.interop.onnx.tensors import TensorReader, spec_of
 
 OLDEST = 6
 _SPARSE_AND_TYPES = ("SPARSE_TENSOR", "SPARSE_TENSORS", "TYPE_PROTO", "TYPE_PROTOS", "TENSORS", "GRAPHS")

@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 type ModelSource = ModelProto | bytes | PathLike
 MODEL_MEMBER = "__MODEL_PROTO"
 MAX_EXPANSION = 100  # times an archive's own size, beyond `limits.MAX_FILLED_BYTES`
-MAX_FILE_BYTES = (1 << 31) - 1  # of any protobuf message
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ def opened(model: ModelSource, raw_values: Mapping[str, bytes] | None = None) ->
             if file.peek(2)[:2] == b"PK":
                 with opened_archive(file) as archive:
                     yield archive
-            elif os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
+            elif os.fstat(file.fileno()).st_size > limits.MAX_MESSAGE_BYTES:
                 raise FormatError(f"{model} is above 2 GB, so it is no ONNX model. Use external data.")
             else:
                 yield Opened(_parsed(file.read(), str(model)), Path(model).parent, raw_value)

@@ -7,8 +7,8 @@ from typing import Any, Literal, get_args, get_origin
 import numpy as np
 
 from layermodel.graph.types import STRING
-from layermodel.interop.importing import Draft
-from layermodel.interop.onnx.tensors import Unsupported, dtype_of
+from layermodel.interop.importing import Draft, Unsupported
+from layermodel.interop.onnx.tensors import dtype_of
 from layermodel.ops import OPERATORS
 from layermodel.ops.data_types import data_type_for_dtype
 

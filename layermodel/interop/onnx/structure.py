@@ -68,5 +68,4 @@ def check_size(model: ModelProto) -> None:
             total += 1 + counts.get(key, 0) + sum(count(body.node, depth + 1) for body in bodies_of(node))
         return total
 
-    if count(model.graph.node, 0) > limits.MAX_NODES:
-        raise FormatError(f"The model has more than {limits.MAX_NODES} nodes. Import it in parts.")
+    limits.require_node_count(count(model.graph.node, 0))

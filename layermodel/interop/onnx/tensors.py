@@ -9,17 +9,13 @@ from onnx import TensorProto, TypeProto, helper, numpy_helper
 from layermodel.errors import FormatError
 from layermodel.graph import Array
 from layermodel.graph.types import STRING, DType
-from layermodel.interop.importing import TensorSpec, limits
+from layermodel.interop.importing import TensorSpec, Unsupported, limits
 from layermodel.interop.onnx.files import Opened
 from layermodel.ops.primitives.libraries import aligned_copy, aligned_empty
 
 EXTERNAL_MARK = b"__EXTERNAL"
 _SUPPORTED = "BOOL DOUBLE FLOAT FLOAT16 INT8 INT16 INT32 INT64 STRING UINT8 UINT16 UINT32 UINT64"
 _DTYPES = {n: helper.tensor_dtype_to_np_dtype(n) for n in map(TensorProto.DataType.Value, _SUPPORTED.split())}
-
-
-class Unsupported(Exception):
-    """Says why a node or a value cannot be translated. Those that the outputs need are reported together."""
 
 
 def dtype_of(number: int) -> DType:

@@ -34,8 +34,7 @@ def flattened(graph_def: Message) -> Graph:
             f"The graph needs a reader of version {graph_def.versions.min_consumer}, and this one has "
             f"{GRAPH_VERSION}. Upgrade layermodel, or export with TensorFlow 2.22 or earlier."
         )
-    if len(graph_def.node) > limits.MAX_NODES:
-        raise FormatError(f"The model has more than {limits.MAX_NODES} nodes. Import it in parts.")
+    limits.require_node_count(len(graph_def.node))
     flattener = _Flattener(graph_def)
     for node in map(flattener.node_from, graph_def.node):
         inputs = [tensor_name(reference) for reference in node.inputs]

@@ -7,9 +7,8 @@ from typing import Any
 
 from layermodel.core.fields import Field, Struct
 from layermodel.errors import ArgumentError, FormatError, ModelError, did_you_mean
-from layermodel.interop.importing import Draft, Imported, InputShapes, describe, finish
+from layermodel.interop.importing import Draft, Imported, InputShapes, Unsupported, describe, finish
 from layermodel.interop.tensorflow.dilations import restore_dilations
-from layermodel.interop.tensorflow.messages import Unsupported
 from layermodel.interop.tensorflow.models import read_model
 from layermodel.interop.tensorflow.nodes import node_name, tensor_name
 from layermodel.interop.tensorflow.outputs import final_tensors

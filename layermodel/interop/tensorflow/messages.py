@@ -1,31 +1,25 @@
 """TensorFlow's protobuf messages, and the types, shapes and tensors in them."""
 
-from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 from layermodel.core.wire import Message
 from layermodel.errors import FormatError
 from layermodel.graph import Array
 from layermodel.graph.types import STRING, DType
-from layermodel.interop.importing import TensorSpec, limits
+from layermodel.interop.importing import TensorSpec, Unsupported, limits
 from layermodel.ops.primitives.libraries import aligned_empty
+from layermodel.proto import message_classes
 
-_descriptors = descriptor_pb2.FileDescriptorSet.FromString(
-    (files("layermodel") / "proto/tensorflow.binpb").read_bytes()
-)
-# A pool of their own keeps them apart from those of an installed TensorFlow.
-_messages = message_factory.GetMessages(_descriptors.file, pool=descriptor_pool.DescriptorPool())
-
-AttrValue = _messages["layermodel.tensorflow.AttrValue"]
-BundleEntry = _messages["layermodel.tensorflow.BundleEntry"]
-BundleHeader = _messages["layermodel.tensorflow.BundleHeader"]
-GraphDef = _messages["layermodel.tensorflow.GraphDef"]
-MetaGraphDef = _messages["layermodel.tensorflow.MetaGraphDef"]
-SavedModel = _messages["layermodel.tensorflow.SavedModel"]
+_messages = message_classes("tensorflow")
+AttrValue = _messages["AttrValue"]
+BundleEntry = _messages["BundleEntry"]
+BundleHeader = _messages["BundleHeader"]
+GraphDef = _messages["GraphDef"]
+MetaGraphDef = _messages["MetaGraphDef"]
+SavedModel = _messages["SavedModel"]
 
 FLOAT32, INT32, INT64, BOOL, BFLOAT16 = 1, 3, 9, 10, 14
 REFERENCE = 100  # is added to the number of a TF1 variable's type
@@ -47,11 +41,6 @@ _TYPES = {
 }
 DTYPES = {number: np.dtype(name) for number, (name, _) in _TYPES.items()}
 _OTHER_TYPES = {8: "complex64", BFLOAT16: "bfloat16", 18: "complex128", 20: "resource", 21: "variant"}
-_LARGEST_MESSAGE = (1 << 31) - 1
-
-
-class Unsupported(Exception):
-    """Why a node cannot be translated. That is an error only if an output needs the node."""
 
 
 def parsed(kind: Message, data: bytes, source: object) -> Message:
@@ -64,7 +53,7 @@ def parsed(kind: Message, data: bytes, source: object) -> Message:
 
 
 def read_message(kind: Message, path: Path) -> Message:
-    if path.stat().st_size > _LARGEST_MESSAGE:
+    if path.stat().st_size > limits.MAX_MESSAGE_BYTES:
         raise FormatError(f"{path} has 2 GiB or more, which no {kind.DESCRIPTOR.name} can have.")
     return parsed(kind, path.read_bytes(), path)
 

@@ -7,6 +7,7 @@ from typing import Any
 from layermodel.core.wire import Message
 from layermodel.errors import FormatError
 from layermodel.graph import Array
+from layermodel.graph.ordering import in_dependency_order
 from layermodel.interop.importing import limits
 from layermodel.interop.tensorflow.messages import text_of
 
@@ -85,10 +86,7 @@ class Graph:
         self._origins: dict[str, str] = {}
 
     def add(self, node: Node) -> Node:
-        if len(self.nodes) >= limits.MAX_NODES:
-            raise FormatError(
-                f"The model has more than {limits.MAX_NODES} nodes, counting each function call."
-            )
+        limits.require_node_count(len(self.nodes) + 1)
         self.nodes[node.name] = node
         return node
 
@@ -127,7 +125,7 @@ class Graph:
             if not (node.op in COPIES or node.op in SWITCHES) or index >= len(node.inputs):
                 break
             if tensor in chain:
-                raise node.damaged("it depends on its own result")
+                raise _cycle_error(node)
             chain[tensor] = None
             tensor = node.inputs[index]
         tensor = known.get(tensor, tensor)
@@ -136,21 +134,12 @@ class Graph:
 
     def in_order(self, wanted: Iterable[str], sources: Callable[[Node], Sequence[str]]) -> Iterator[Node]:
         """The nodes behind `wanted`, each after its `sources`."""
-        done: set[Node] = set()
-        entered: set[Node] = set()
-        pending = [self.producer(reference) for reference in wanted][::-1]
-        while pending:
-            node = pending[-1]
-            if node in done:
-                pending.pop()
-            elif waiting := [other for other in map(self.producer, sources(node)) if other not in done]:
-                if node in entered:
-                    raise node.damaged("it depends on its own result")
-                entered.add(node)
-                pending += reversed(waiting)
-            else:
-                done.add(node)
-                yield node
+        roots = [self.producer(reference) for reference in wanted]
+        return in_dependency_order(roots, lambda node: map(self.producer, sources(node)), _cycle_error)
+
+
+def _cycle_error(node: Node) -> FormatError:
+    return node.damaged("it depends on its own result")
 
 
 def all_sources(node: Node) -> list[str]:

@@ -8,9 +8,9 @@ import numpy as np
 from layermodel.errors import ModelError
 from layermodel.graph import Array
 from layermodel.graph.types import STRING
-from layermodel.interop.importing import Draft, Source, TensorSpec
+from layermodel.interop.importing import Draft, Source, TensorSpec, Unsupported
 from layermodel.interop.tensorflow.branches import ALWAYS, CHOICE, Conditions, Liveness, Outcome
-from layermodel.interop.tensorflow.messages import Unsupported, spec_of
+from layermodel.interop.tensorflow.messages import spec_of
 from layermodel.interop.tensorflow.nodes import COPIES, SWITCHES, Graph, Node, index_of
 from layermodel.interop.tensorflow.rules import Op, Operand, Output, translated
 

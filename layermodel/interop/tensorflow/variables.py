@@ -13,12 +13,11 @@ from layermodel.core.wire import Message
 from layermodel.errors import FormatError
 from layermodel.graph import Array
 from layermodel.graph.types import STRING
-from layermodel.interop.importing import limits
+from layermodel.interop.importing import Unsupported, limits
 from layermodel.interop.tensorflow.checksums import masked_crc32c
 from layermodel.interop.tensorflow.messages import (
     BundleEntry,
     BundleHeader,
-    Unsupported,
     parsed,
     stored_dtype,
     text_of,

@@ -3,7 +3,8 @@
 import numpy as np
 
 from layermodel.graph.types import STRING
-from layermodel.interop.tensorflow.messages import INT32, INT64, Unsupported
+from layermodel.interop.importing import Unsupported
+from layermodel.interop.tensorflow.messages import INT32, INT64
 from layermodel.interop.tensorflow.rules.base import Call, Op, Operand, cast, rule, same_as
 from layermodel.ops.data_types import data_type_for_dtype
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from layermodel.graph import Array
 from layermodel.graph.types import DType
-from layermodel.interop.tensorflow.messages import BFLOAT16, FLOAT32, Unsupported, dtype_of
+from layermodel.interop.importing import Unsupported
+from layermodel.interop.tensorflow.messages import BFLOAT16, FLOAT32, dtype_of
 from layermodel.interop.tensorflow.nodes import Node
 from layermodel.ops.data_types import data_type_for_dtype
 

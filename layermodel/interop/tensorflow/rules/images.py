@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from layermodel.interop.tensorflow.messages import Unsupported
+from layermodel.interop.importing import Unsupported
 from layermodel.interop.tensorflow.rules.base import Call, Op, Operand, cast, int64, rule
 
 _FLOAT = np.dtype(np.float32)

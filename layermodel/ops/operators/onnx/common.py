@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,8 +12,6 @@ from layermodel import ops
 from layermodel.graph import Array, Dim, Shape, Size, sizes
 from layermodel.ops import Value, operands
 from layermodel.ops.primitives.shapes import CONCAT
-
-_F = TypeVar("_F", bound=Callable[..., Any])
 
 
 def with_gaps[F: Callable[..., Any]](expansion: F) -> F:

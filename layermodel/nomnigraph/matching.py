@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from layermodel.graph.dataflow import Node, Value
+from layermodel.graph import Node, Value
 
 Item = Node | Value
 Match = dict["Pattern", Item]
@@ -25,7 +25,7 @@ class Pattern:
 
 
 def match(pattern: Pattern, start: Item, readers: Mapping[Value, Sequence[Node]]) -> Match | None:
-    """What each part of the pattern stands for, if it fits at `start`. `readers` is `Graph.users()`."""
+    """What each part of the pattern stands for, if it fits at `start`."""
 
     def extend(pattern: Pattern, item: Item, found: Match) -> Iterator[Match]:
         if pattern in found:

@@ -1,10 +1,11 @@
 """A graph whose edges can be changed in place, and put back in running order afterwards."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from layermodel.errors import ModelError
-from layermodel.graph.dataflow import Graph, Node, Value
+from layermodel.graph import Graph, Node, Value
+from layermodel.graph.ordering import in_dependency_order
 
 
 class EditableGraph(Graph):
@@ -69,23 +70,17 @@ class EditableGraph(Graph):
             if len(writers) > 1:
                 raise ModelError(f"{value.name!r} has {len(writers)} producers. Delete all edges but one.")
         self.inputs = [value for value, readers in self.readers.items() if readers and value.node is None]
-        done: dict[Node, None] = {}
-        for root in sorted(self.ranks, key=self.ranks.__getitem__):
-            path = {root: self._sources(root)}  # a stack, since nets are deeper than Python's own
-            while path:
-                node = next(reversed(path))
-                source = next((source for source in path[node] if source not in done), None)
-                if source in path:
-                    names = [value.name for value in node.inputs if value.node is source]
-                    raise ModelError(f"{names[0]!r} is computed from itself. Break the cycle.")
-                if source is None:
-                    done[path.popitem()[0]] = None
-                else:
-                    path[source] = self._sources(source)
-        self.nodes = list(done)
+        self.nodes = list(in_dependency_order(self._by_rank(self.ranks), self._sources, _cycle_error))
 
-    def _sources(self, node: Node) -> Iterator[Node]:
-        return iter(sorted((value.node for value in node.inputs if value.node), key=self.ranks.__getitem__))
+    def _sources(self, node: Node) -> list[Node]:
+        return self._by_rank(value.node for value in node.inputs if value.node)
+
+    def _by_rank(self, nodes: Iterable[Node]) -> list[Node]:
+        return sorted(nodes, key=self.ranks.__getitem__)
+
+
+def _cycle_error(node: Node) -> ModelError:
+    return ModelError(f"The writer of {node.outputs[0].name!r} needs its own result. Break the cycle.")
 
 
 def _relink(links: dict[Value, list[Node]], node: Node, old: Iterable[Value], new: Iterable[Value]) -> None:
