@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
+from importlib import import_module
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +20,8 @@ from layermodel.serving.leaves import Leaf, in_order, picker
 from layermodel.serving.pruning import pruned
 from layermodel.serving.rows import Converter, columns_of, converter_for
 from layermodel.serving.saved_model import SavedModel
+
+_FLOAT32, _WHOLE = np.dtype(np.float32), (int, np.integer)
 
 
 class Ranking(NamedTuple):
@@ -120,26 +124,27 @@ def names_in(rows: Any) -> tuple[Any, ...] | None:
 
 
 def best(scores: Array, k: int | None, column: int | None) -> Ranking:
-    if scores.ndim != 1 or column:
+    if column or scores.size != len(scores):
         scores = _column(scores, column)
     if k is None:
         k = len(scores)
-    elif not isinstance(k, int | np.integer) or k < 0:
+    elif not isinstance(k, _WHOLE) or k < 0:
         raise ModelError(f"k is {k!r}. Use a whole number, 0 or more, or None for all candidates.")
-    order = scores.argsort()[: -int(k) - 2 : -1]
-    leading = scores[order]
-    values = leading.tolist()
-    if len(set(values)) == len(values) and values and values[0] == values[0]:
-        return Ranking(order[:k], leading[:k])
-    # Only ties and NaN, which must come last, need the slower stable sort.
+    if scores.dtype == _FLOAT32:
+        return Ranking._make(_native().top_k(scores, k))
+    scores = scores.ravel()
     order = (-scores if scores.dtype.kind == "f" else ~scores).argsort(kind="stable")[:k]
     return Ranking(order, scores[order])
 
 
+@cache
+def _native() -> ModuleType:
+    """Loaded on first use, since it loads LLVM."""
+    return import_module("layermodel.runtime.cpu.top_k")
+
+
 def _column(scores: Array, column: int | None) -> Array:
     columns = math.prod(scores.shape[1:])
-    if columns == 1 and not column:
-        return scores.ravel()
     if column is None or not 0 <= column < columns:
         raise ModelError(f"The output has {columns} columns. Pass column=0 to {columns - 1} to choose one.")
     return scores.reshape(len(scores), columns)[:, column]

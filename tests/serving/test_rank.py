@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 from hypothesis import example, given
@@ -60,7 +62,26 @@ def test_the_requests_side_is_computed_once():
     assert not [node for node in graph.nodes if node.op.name == "Broadcast"]
 
 
+def crossed(net, x):
+    first = x = net.Flatten(x)
+    for _ in range(2):
+        x = net.Add([net.Mul([first, net.FC([net.FC([x, "down"]), "up", "shift"])]), x])
+    return net.Reshape(x, shape=[0, 6, 2])
+
+
+def paired(net, a, b):
+    products = net.Flatten(net.BatchMatMul([a, b], trans_b=True))
+    return net.Reshape(net.BatchGather([products, "pairs"]), shape=[0, 6, 2])
+
+
+def by_field(net, x):
+    return net.Transpose(net.BatchMatMul([net.Transpose(x, axes=[1, 0, 2]), "squares"]), axes=[1, 0, 2])
+
+
 STEPS = {
+    "cross": crossed,
+    "cross beside": lambda net, x: net.BatchGather([net.Concat([crossed(net, x), x]), "odd"]),
+    "by field": by_field,
     "relu": lambda net, x: net.Relu(x),
     "square": lambda net, x: net.Mul([x, x]),
     "scale": lambda net, x: net.Mul([x, "scales"]),
@@ -74,21 +95,20 @@ STEPS = {
     "swap columns": lambda net, x: net.Concat(list(net.Split(x, 2, axis=2))[::-1], axis=2),
     "less the sum": lambda net, x: net.Sub([x, net.ReduceSum(x, axes=[1])]),
     "less the batch mean": lambda net, x: net.Sub([x, net.ReduceMean(x, axes=[0])]),
-    "pairs": lambda net, x: net.Reshape(
-        net.BatchGather([net.Flatten(net.BatchMatMul([x, x], trans_b=True)), "pairs"]), shape=[0, 6, 2]
-    ),
+    "pairs": lambda net, x: paired(net, x, x),
+    "pairs of two": lambda net, x: paired(net, net.Relu(x), net.BatchGather([x, "backwards"])),
     "attend": lambda net, x: net.BatchMatMul([net.Tanh(net.BatchMatMul([x, x], trans_b=True)), x]),
 }
 
 
-@given(st.lists(st.sampled_from(sorted(STEPS)), max_size=4), st.sets(st.integers(0, 5), max_size=5))
-@example(["pairs"], {0, 2, 3, 5})
-def test_rank_matches_run_on_random_nets(steps, shared):
+def random_net(steps, shared):
     random = np.random.default_rng(0)
     shapes = {"table": (IDS, 2), "scales": (6, 1), "square": (2, 2), "bias": (2,), "w": (1, 12), "b": (1,)}
+    shapes |= {"down": (2, 12), "up": (12, 2), "shift": (12,), "squares": (6, 2, 2)}
     for name, shape in shapes.items():
         workspace.FeedBlob(name, random.normal(0, 0.5, shape).astype(np.float32))
     workspace.FeedBlob("backwards", np.arange(6)[::-1])
+    workspace.FeedBlob("odd", np.arange(1, 12, 2))
     workspace.FeedBlob("pairs", random.permutation(36)[:12])
     net = core.Net("random")
     record = net.set_input_record(schema.Struct(*((f"c{i}", np.int64) for i in range(6))))
@@ -96,11 +116,42 @@ def test_rank_matches_run_on_random_nets(steps, shared):
     for step in steps:
         x = STEPS[step](net, x)
     net.AddExternalOutput(net.Tanh(net.FC([x, "w", "b"])))
-    predictor = Predictor.from_net(net)
     context = {f"c{i}": np.int64([i]) for i in shared}
     candidates = {f"c{i}": random.integers(0, 99, 7) for i in range(6) if i not in shared}
+    return Predictor.from_net(net), context, candidates
+
+
+@given(st.lists(st.sampled_from(sorted(STEPS)), max_size=4), st.sets(st.integers(0, 5), max_size=5))
+@example(["pairs"], {0, 2, 3, 5})
+@example(["pairs of two"], {0, 2, 3})
+@example(["cross", "pairs"], {0, 2, 3, 5})
+@example(["cross", "swap halves"], {0, 1, 3})
+@example(["cross beside"], {1, 2, 5})
+def test_rank_matches_run_on_random_nets(steps, shared):
+    predictor, context, candidates = random_net(steps, shared)
     scores = predictor.run(candidates | {name: value.repeat(7) for name, value in context.items()})[0]
     check(predictor.rank(context, candidates), scores, None)
+
+
+@pytest.mark.parametrize("step", ["cross", "by field", "pairs"])
+def test_no_candidate_holds_the_requests_columns(step, executor):
+    predictor, context, candidates = random_net([step], {0, 1, 2, 4, 5})
+    scores = predictor.run(candidates | {name: value.repeat(7) for name, value in context.items()})[0]
+    check(predictor.rank(context, candidates), scores, None)
+    program = RequestScorer(predictor.model, "float32", frozenset(context), None).program
+    graph = program.graph_for([(context | candidates)[name] for name in program.inputs])
+    values = [value for node in graph.nodes for value in node.outputs if not value.type.is_static]
+    assert max(math.prod(size for size in value.shape if isinstance(size, int)) for value in values) < 10
+
+
+@given(st.lists(st.floats(width=32) | st.sampled_from([0.0, -0.0, 1.0]), max_size=40), st.integers(0, 50))
+def test_the_best_are_those_of_a_stable_sort(values, k):
+    order = sorted(range(len(values)), key=lambda i: (1, 0) if math.isnan(values[i]) else (0, -values[i]))[:k]
+    for dtype in (np.float32, np.float64):
+        scores = np.array(values, dtype).repeat(2)[::2]
+        top = best(scores, k, None)
+        assert top.indices.tolist() == order
+        assert top.scores.tobytes() == scores[order].tobytes()
 
 
 def test_ties_keep_their_order_and_nan_comes_last():

@@ -8,9 +8,9 @@ from each candidate. Rules move row-wise work in front of the markers, and a las
 from collections.abc import Collection, Iterable, Mapping
 
 from layermodel import ops
-from layermodel.compiler.per_request import mixed, repeated
+from layermodel.compiler.per_request import low_rank, mixed, products, repeated
 from layermodel.compiler.per_request.markers import REPEATED, lower
-from layermodel.compiler.simplify import simplify
+from layermodel.compiler.simplify import rewrite, simplify
 from layermodel.core.tracing import Tracer
 from layermodel.core.wire import Message
 from layermodel.errors import DataError, ModelError
@@ -50,4 +50,5 @@ def trace_per_request(
     for op in net.op:
         tracer.add(op)
     graph.outputs = {name: tracer.blob(name) for name in outputs}
-    return rebuild(rebuild(simplify(graph), RuleSet(repeated.hoist, mixed.hoist)), lower)
+    rules = RuleSet(repeated.hoist, mixed.hoist, products.hoist, low_rank.hoist, rewrite)
+    return rebuild(rebuild(simplify(graph), rules), lower)

@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from layermodel import ops
 from layermodel.graph import (
     PRIMITIVES,
@@ -15,6 +17,7 @@ from layermodel.graph import (
     Value,
 )
 from layermodel.ops.primitives.elementwise import Elementwise
+from layermodel.ops.primitives.shapes import TRANSPOSE
 
 Mask = tuple[bool, ...]  # for each position of axis 1, whether it is the request's
 
@@ -29,6 +32,8 @@ class Repeated(Primitive):
 
 
 class Mixed(Primitive):
+    """The request's side is one row, until a cross layer gives it a row per candidate."""
+
     @staticmethod
     def infer(shared: Type, own: Type, *, mask: Mask) -> Type:
         return Type(own.dtype, (own.shape[0], len(mask), *own.shape[2:]))
@@ -44,15 +49,39 @@ def same_for_all_rows(x: Value, ndim: int) -> bool:
 
 
 def is_one_row(x: Value) -> bool:
-    return x.op is REPEATED and x.inputs[0].shape[0] == 1
+    return x.op is REPEATED and is_once(x)
+
+
+def is_once(x: Value) -> bool:
+    """Whether the value has positions from the request that are the same for all candidates."""
+    return x.op in (REPEATED, MIXED) and x.inputs[0].shape[0] == 1
 
 
 def mask_of(x: Value) -> Mask:
     return x.attrs["mask"] if x.op is MIXED else (is_one_row(x),) * int(x.shape[1])
 
 
+def places_in_sides(x: Value) -> Array:
+    """For each position of a mixed value's axis 1, its position within its own side."""
+    mask = np.array(mask_of(x))
+    return np.where(mask, np.cumsum(mask), np.cumsum(~mask)) - 1
+
+
 def mixed(shared: Value, own: Value, mask: Iterable[bool]) -> Value:
     return MIXED(shared, own, mask=tuple(map(bool, mask)))
+
+
+def taken(x: Value, mask: Mask, axis: int) -> tuple[Value, Value]:
+    """The request's and the candidates' positions of a value that is the same for all rows."""
+    if axis < 0 or x.shape[axis] == 1:
+        return x, x
+    shared, own = (np.flatnonzero(np.array(mask) == side) for side in (True, False))
+    if x.known is not None and x.known.dtype == x.dtype:
+        return ops.constant(x.known.take(shared, axis)), ops.constant(x.known.take(own, axis))
+    if x.op is TRANSPOSE:  # a large weight, whose parts must be constants to be packed ahead
+        first, second = taken(x.inputs[0], mask, x.attrs["axes"][axis])
+        return TRANSPOSE(first, **x.attrs), TRANSPOSE(second, **x.attrs)
+    return ops.gather(x, ops.constant(shared), axis), ops.gather(x, ops.constant(own), axis)
 
 
 def row_operands(operands: Sequence[Value]) -> list[Value]:

@@ -11,12 +11,14 @@ from layermodel.compiler.per_request.markers import (
     ELEMENTWISE,
     MIXED,
     REPEATED,
-    Mask,
+    build_mixed,
+    is_once,
     is_one_row,
     mask_of,
     mixed,
+    places_in_sides,
     row_operands,
-    same_for_all_rows,
+    taken,
 )
 from layermodel.graph import (
     Array,
@@ -27,24 +29,11 @@ from layermodel.graph import (
 )
 from layermodel.graph.rewriting import Rule
 from layermodel.ops.primitives.indexing import GATHER
-from layermodel.ops.primitives.reductions import MATMUL, REDUCE
-from layermodel.ops.primitives.shapes import CONCAT, RESHAPE, SPLIT, TRANSPOSE
+from layermodel.ops.primitives.reductions import REDUCE
+from layermodel.ops.primitives.shapes import CONCAT, RESHAPE, SPLIT
 from layermodel.ops.primitives.strings import HASH, LOOKUP
 
 hoist = RuleSet()
-
-
-def _taken(x: Value, mask: Mask, axis: int) -> tuple[Value, Value]:
-    """The request's and the candidates' positions of a value that is the same for all rows."""
-    if axis < 0 or x.shape[axis] == 1:
-        return x, x
-    shared, own = (np.flatnonzero(np.array(mask) == side) for side in (True, False))
-    if x.known is not None and x.known.dtype == x.dtype:
-        return ops.constant(x.known.take(shared, axis)), ops.constant(x.known.take(own, axis))
-    if x.op is TRANSPOSE:  # a large weight, whose parts must be constants to be packed ahead
-        first, second = _taken(x.inputs[0], mask, x.attrs["axes"][axis])
-        return TRANSPOSE(first, **x.attrs), TRANSPOSE(second, **x.attrs)
-    return ops.gather(x, ops.constant(shared), axis), ops.gather(x, ops.constant(own), axis)
 
 
 def _each_side(op: Primitive, x: Value, **attrs: Any) -> Value:
@@ -57,9 +46,7 @@ def _by_elements(op: Primitive) -> Rule:
         if not varying or not all(x.op is MIXED and mask_of(x) == mask_of(varying[0]) for x in varying):
             return None
         mask = mask_of(varying[0])
-        sides = [
-            x.inputs if x in varying else _taken(x, mask, 1 + x.ndim - varying[0].ndim) for x in operands
-        ]
+        sides = [x.inputs if x in varying else taken(x, mask, 1 + x.ndim - varying[0].ndim) for x in operands]
         shared, own = (op(*side, **attrs) for side in zip(*sides))
         return mixed(shared, own, mask)
 
@@ -86,32 +73,11 @@ def reshape_each_side(x: Value, *, shape: Shape) -> Value | None:
 def gather_each_side(x: Value, ids: Value, *, axis: int) -> Value | None:
     if axis == 0 and ids.op is MIXED:
         return mixed(ops.gather(x, ids.inputs[0]), ops.gather(x, ids.inputs[1]), mask_of(ids))
-    positions = _fixed_positions(x, ids, axis)
+    positions = fixed_positions(x, ids, axis)
     return _picked(x, positions) if x.op is MIXED and positions is not None else None
 
 
-@hoist(GATHER)
-def pair_the_requests_vectors_once(x: Value, ids: Value, *, axis: int) -> Value | None:
-    """Of the products of all pairs of vectors, those within the request join its share of the next layer."""
-    positions = _fixed_positions(x, ids, axis)
-    if positions is None or x.ndim != 2 or x.op is not RESHAPE or x.inputs[0].op is not MATMUL:
-        return None
-    a, transposed = x.inputs[0].inputs
-    if transposed.op is not TRANSPOSE or transposed.attrs["axes"] != (0, 2, 1) or a.ndim != 3:
-        return None
-    (b,) = transposed.inputs
-    if a.op is not MIXED or b.op is not MIXED or x.shape[0] != a.shape[0]:
-        return None
-    mask = np.outer(mask_of(a), mask_of(b)).ravel()
-    chosen = mask[positions]
-    if chosen.all() or not chosen.any():
-        return None
-    products = ops.reshape(a.inputs[0] @ ops.transpose(b.inputs[0]), (1, -1))
-    shared = ops.gather(products, ops.constant((np.cumsum(mask) - 1)[positions[chosen]]), 1)
-    return mixed(shared, ops.gather(x, ops.constant(positions[~chosen]), 1), chosen)
-
-
-def _fixed_positions(x: Value, ids: Value, axis: int) -> Array | None:
+def fixed_positions(x: Value, ids: Value, axis: int) -> Array | None:
     """The positions on axis 1 that a gather takes, if they are known and valid."""
     if axis != 1 or ids.ndim != 1 or ids.known is None or ids.known.dtype == object:
         return None
@@ -132,8 +98,7 @@ def split_each_side(x: Value, *, parts: Shape, axis: int) -> tuple[Value, ...] |
 
 def _picked(x: Value, positions: Array) -> Value:
     """The given positions of a mixed value's axis 1."""
-    mask = np.array(mask_of(x))
-    chosen, place = mask[positions], np.where(mask, np.cumsum(mask), np.cumsum(~mask))[positions] - 1
+    chosen, place = np.array(mask_of(x))[positions], places_in_sides(x)[positions]
 
     def of_side(side: Value, places: Array) -> Value:
         start = int(places[0]) if len(places) else 0
@@ -144,13 +109,19 @@ def _picked(x: Value, positions: Array) -> Value:
     shared, own = of_side(x.inputs[0], place[chosen]), of_side(x.inputs[1], place[~chosen])
     if not chosen.any():
         return own
-    return REPEATED(shared, times=x.shape[0]) if chosen.all() else mixed(shared, own, chosen)
+    if not chosen.all():
+        return mixed(shared, own, chosen)
+    return REPEATED(shared, times=x.shape[0]) if is_once(x) else shared
 
 
 @hoist(CONCAT)
 def join_each_side(*parts: Value, axis: int) -> Value | None:
     if axis != 1 or not all(isinstance(part.shape[1], int) for part in parts):
         return None
+    if any(map(is_once, parts)):  # a side that has a row per candidate cannot join one that has a single row
+        parts = tuple(
+            build_mixed(*x.inputs, **x.attrs) if x.op is MIXED and not is_once(x) else x for x in parts
+        )
     shared = [part.inputs[0] for part in parts if part.op is MIXED or is_one_row(part)]
     own = [part.inputs[1] if part.op is MIXED else part for part in parts if not is_one_row(part)]
     if not shared or not own:
@@ -187,23 +158,3 @@ def reduce_each_side(x: Value, *, kind: str, axes: tuple[int, ...]) -> Value | N
         return _each_side(REDUCE, x, kind=kind, axes=axes)
     combine = {"sum": ops.add, "prod": ops.multiply, "max": ops.maximum, "min": ops.minimum}[kind]
     return combine(*(REDUCE(side, kind=kind, axes=axes) for side in x.inputs))
-
-
-@hoist(MATMUL)
-def multiply_each_side(a: Value, b: Value) -> Value | None:
-    """The request's share of a first layer is one row, which then acts as a bias."""
-    if a.op is not MIXED or b.ndim != 2:
-        return None
-    shared, own = a.inputs
-    if a.ndim > 2:
-        return mixed(shared @ b, own @ b, mask_of(a))
-    for_shared, for_own = _taken(b, mask_of(a), 0)
-    return own @ for_own + shared @ for_shared
-
-
-@hoist(ops.add)
-def add_biases_first(a: Value, b: Value) -> Value | None:
-    """The layer's bias joins the request's share, so that each candidate gets one addition."""
-    if a.op is not ops.add or a.ndim != 2 or not same_for_all_rows(b, 2) or a.inputs[0].op is not MATMUL:
-        return None
-    return a.inputs[0] + (a.inputs[1] + b) if same_for_all_rows(a.inputs[1], 2) else None
