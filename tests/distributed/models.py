@@ -67,6 +67,15 @@ def adagrad(tag=SPLIT):
     return plain(tag, optimizers.AdagradOptimizer(alpha=0.1, epsilon=0.01, rowWise=True))
 
 
+def mixed():
+    model, x = new_model(optimizers.SgdOptimizer(base_learning_rate=0.3))
+    with Tags([SPLIT]):
+        one = model.SparseLookup(x.one, [4])
+    with Tags([WHOLE]):
+        bag = model.SparseLookup(x.bag, [4])
+    return finish(model, [x.dense, one, bag])
+
+
 def normalised():
     model, x = new_model(optimizers.SgdOptimizer(base_learning_rate=0.05))
     parts = [model.BatchNormalization(x.dense), *lookups(model, x, None)]
@@ -82,6 +91,12 @@ def clipped(tag, **clipping):
 def dense_only():
     model, x = new_model(optimizers.SgdOptimizer(base_learning_rate=0.3))
     return finish(model, [x.dense])
+
+
+def wide():
+    """Its gradients are large enough to be summed a slice on each process."""
+    model, x = new_model(optimizers.SgdOptimizer(base_learning_rate=0.01))
+    return finish(model, [model.FC(model.FC(x.dense, 301), 250)])
 
 
 def pairwise():
@@ -137,6 +152,7 @@ MODELS = {
     "reset, split": lambda: resetting(SPLIT),
     "reset, whole": lambda: resetting(WHOLE),
     "dense only": dense_only,
+    "wide": wide,
     "pairwise": pairwise,
     "in batch": in_batch,
     "merged lists": merged_lists,

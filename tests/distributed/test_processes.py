@@ -106,7 +106,9 @@ def test_a_step_refused_on_one_process_writes_nothing_anywhere(results, case, pr
 def test_a_ranker_predicts_as_after_one_process(results, alone, name):
     expected = alone(f"zoo {name}")
     for found in results(f"zoo {name}"):
-        np.testing.assert_allclose(found, expected, atol=1e-3)
+        # A listwise loss ignores the last bias, whose gradient is therefore only rounding.
+        shift = np.mean(found - expected) if name == "listwise" else 0
+        np.testing.assert_allclose(found - shift, expected, atol=1e-4 if shift else 1e-3)
 
 
 def test_saved_and_warm_started_models_have_whole_tables(results, alone):
@@ -114,6 +116,12 @@ def test_saved_and_warm_started_models_have_whole_tables(results, alone):
     for found in results("saved"):
         for parameters, wanted in zip(found, expected):
             assert_close(parameters, wanted)
+
+
+def test_parameters_that_stay_on_a_device_train_alike(results):
+    expected = workers.on_device("cpu")
+    for found in results("simulated gpu"):
+        assert_close(found, expected)
 
 
 def test_one_callback_stops_all(results):

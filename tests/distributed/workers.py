@@ -7,11 +7,12 @@ import time
 import traceback
 from datetime import timedelta
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 from layermodel import Predictor, Ranker, Trainer
-from layermodel.errors import LayerModelError
+from layermodel.errors import DataError, LayerModelError
 from layermodel.training import Callback
 from layermodel.training.checkpoint import Checkpoint
 from layermodel.training.distributed.launch import position
@@ -36,6 +37,22 @@ def ten_steps(name, folder):
         "held": {name: array.shape for name, array in trainer.parameters.items()},
         "metrics": {name: float(value) for name, value in trainer.evaluate(VALID, 10).items()},
     }
+
+
+def on_device(device):
+    """Ten steps with a split table and whole ones, a refused step, and the parameters after that."""
+    trainer, bad = Trainer(models.mixed(), device=device), models.make_rows(12)
+    trainer.fit(TRAIN, epochs=2, batch_size=BATCH)
+    bad["one"][-1] = 41
+    try:
+        trainer.fit(bad, epochs=1, batch_size=12)
+    except DataError:
+        return {name: np.array(array) for name, array in trainer.saved_model().parameters.items()}
+
+
+def simulated_gpu():
+    with mock.patch.dict(os.environ, LAYERMODEL_EXECUTOR="torch"):
+        return on_device("cuda")
 
 
 def refusal(name, field, value):
@@ -109,6 +126,7 @@ def cases(folder):
         found[f"nan, {name}"] = lambda name=name: refusal(name, "dense", np.nan)
     found |= {f"zoo {name}": lambda name=name: ranked(name) for name in ZOO}
     found |= {"saved": lambda: saved(folder), "stopped": stopped_by_one, "other rows": other_rows}
+    found["simulated gpu"] = simulated_gpu
     return found | {"resumed": lambda: long_run(folder / "killed")}
 
 
@@ -121,6 +139,11 @@ def run_cases(folder):
             except Exception:
                 results[name] = RuntimeError(traceback.format_exc())
     (folder / f"results-{position()[0]}").write_bytes(pickle.dumps(results))
+
+
+def use_gpu(folder):
+    with mock.patch("layermodel.training.job.is_shared", return_value=True):  # even in a group of one
+        np.savez(folder / f"parameters-{position()[0]}-of-{position()[1]}", **on_device("cuda"))
 
 
 def stall(folder):
@@ -146,11 +169,11 @@ if __name__ == "__main__":
 
     task, rank, processes, store, folder = sys.argv[1:]
     torch.distributed.init_process_group(
-        "gloo",
+        os.environ.get("BACKEND", "gloo"),
         Path(store).as_uri(),
         timedelta(seconds=int(os.environ.get("LAYERMODEL_TIMEOUT", 120))),
         int(processes),
         int(rank),
     )
-    {"cases": run_cases, "killed": get_killed, "stalled": stall}[task](Path(folder))
+    {"cases": run_cases, "killed": get_killed, "stalled": stall, "gpu": use_gpu}[task](Path(folder))
     torch.distributed.destroy_process_group()

@@ -1,10 +1,8 @@
 """The processes of a job, and the few calls of `torch.distributed` that join them."""
 
 import atexit
-import json
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from importlib import import_module
 from importlib.util import find_spec
@@ -16,10 +14,11 @@ from layermodel import errors
 from layermodel.errors import ClusterError, LayerModelError, ModelError
 from layermodel.graph import Array
 from layermodel.runtime.cpu.threads import thread_count
+from layermodel.training.distributed.exchange import cut_rows
+from layermodel.training.distributed.items import from_bytes, to_bytes
 from layermodel.training.distributed.launch import position
 
-TIMEOUT_SECONDS = 600
-_OPERATIONS = {"sum": "SUM", "prod": "PRODUCT", "max": "MAX", "min": "MIN"}
+TIMEOUT_SECONDS, _LONGEST_TIMEOUT = 600, 1_000_000
 
 
 class Cluster:
@@ -36,26 +35,39 @@ class Cluster:
         os.environ.setdefault("LAYERMODEL_THREADS", str(max(thread_count() // neighbours, 1)))
         if not self._group.is_initialized():
             self._join("nccl" if device == "cuda" else "gloo")
-        self._through_gpu = self._group.get_backend() == "nccl"
+        self._through_gpu = "cpu:" not in self._group.get_backend_config()
 
     def all_to_all(self, sent: Array, received: Array, counts: Sequence[Sequence[int]] = ()) -> None:
         """`counts` are the rows from and the rows to each process; without them, all are equal."""
-        with self._tensors(received, sent) as tensors:
-            self._group.all_to_all_single(*tensors, *counts)
-
-    def all_reduce(self, array: Array, kind: str) -> None:
-        """In place. The array must be contiguous, since Gloo silently corrupts a strided one."""
-        with self._tensors(array) as (tensor,):
-            self._group.all_reduce(tensor, getattr(self._group.ReduceOp, _OPERATIONS[kind]))
+        into, source = map(self._torch.from_numpy, (received, sent))
+        try:
+            if self._through_gpu:
+                on_gpu = self._torch.empty_like(into, device=self.gpu)
+                self._group.all_to_all_single(on_gpu, source.to(self.gpu), *counts)
+                into.copy_(on_gpu)
+            else:
+                self._group.all_to_all_single(into, source, *counts)
+        except RuntimeError as error:
+            raise self.lost(f"PyTorch said: {_first_line(error)}") from None
 
     def share(self, item: Any) -> list[Any]:
-        """Each process's item, in order of rank. Items travel as JSON, so nothing is unpickled."""
-        data = np.frombuffer(json.dumps(item).encode(), np.uint8)
-        lengths = np.empty(self.size, np.int64)
+        """Each process's item, in order of rank. It is plain data, as `items.to_bytes` takes."""
+        data, lengths = to_bytes(item), np.empty(self.size, np.int64)
         self.all_to_all(np.full(self.size, len(data), np.int64), lengths)
+        lengths[self.rank], sent = 0, [len(data) * (rank != self.rank) for rank in range(self.size)]
         received = np.empty(lengths.sum(), np.uint8)
-        self.all_to_all(np.tile(data, self.size), received, (lengths.tolist(), [len(data)] * self.size))
-        return [json.loads(part.tobytes()) for part in np.split(received, np.cumsum(lengths)[:-1])]
+        copies = data if self.size == 2 else np.tile(data, self.size - 1)
+        self.all_to_all(copies, received, (lengths.tolist(), sent))
+        return [from_bytes(part if len(part) else data) for part in cut_rows(received, lengths.tolist())]
+
+    def lost(self, detail: str) -> Exception:
+        """The error for a process that is gone. No further call could agree on it with the others."""
+        self._agreed = ClusterError(
+            f"Process {self.rank} of {self.size} lost contact with another, which has ended or did not "
+            "answer within LAYERMODEL_TIMEOUT. The last whole checkpoint, if there is one, is intact: "
+            f"start the job again with --resume or resume=True. {detail}"
+        )
+        return self._agreed
 
     def together(self, work: Callable[[], Any]) -> list[Any]:
         """Each process's result of `work`. If it is refused anywhere, it is everywhere."""
@@ -85,16 +97,14 @@ class Cluster:
             )
 
     def _join(self, backend: str) -> None:
-        seconds = os.environ.get("LAYERMODEL_TIMEOUT") or str(TIMEOUT_SECONDS)
-        if not seconds.isdecimal() or not int(seconds):
-            raise ModelError(f"LAYERMODEL_TIMEOUT is {seconds!r}. Set it to a whole number of seconds.")
         if backend == "nccl":
             from layermodel.runtime.cuda.devices import open_device
 
             open_device(self.gpu, False)  # refuses a GPU that is not there
             self._torch.cuda.set_device(self.gpu)
+        timeout = timedelta(seconds=timeout_seconds())
         try:
-            self._group.init_process_group(backend, timeout=timedelta(seconds=int(seconds)))
+            self._group.init_process_group(backend, timeout=timeout)
         except (RuntimeError, ValueError) as error:
             raise ClusterError(
                 f"Process {self.rank} could not join the other {self.size - 1}: {_first_line(error)} Check "
@@ -102,22 +112,14 @@ class Cluster:
             ) from None
         atexit.register(lambda: self._group.is_initialized() and self._group.destroy_process_group())
 
-    @contextmanager
-    def _tensors(self, *arrays: Array) -> Iterator[list[Any]]:
-        """The arrays as tensors. The first is the one that a call writes."""
-        tensors = [self._torch.from_numpy(array) for array in arrays]
-        moved = [tensor.to(self.gpu) for tensor in tensors] if self._through_gpu else tensors
-        try:
-            yield moved
-            if self._through_gpu:
-                tensors[0].copy_(moved[0])
-        except RuntimeError as error:
-            self._agreed = ClusterError(
-                f"Process {self.rank} of {self.size} lost contact with another, which has ended or did not "
-                "answer within LAYERMODEL_TIMEOUT. The last whole checkpoint, if there is one, is intact: "
-                f"start the job again with --resume or resume=True. PyTorch said: {_first_line(error)}"
-            )
-            raise self._agreed from None
+
+def timeout_seconds() -> int:
+    seconds = os.environ.get("LAYERMODEL_TIMEOUT") or str(TIMEOUT_SECONDS)
+    if not seconds.isdecimal() or not 0 < int(seconds) <= _LONGEST_TIMEOUT:
+        raise ModelError(
+            f"LAYERMODEL_TIMEOUT is {seconds!r}. Use whole seconds, from 1 to {_LONGEST_TIMEOUT:,}."
+        )
+    return int(seconds)
 
 
 def described(error: Exception) -> list[str]:

@@ -37,7 +37,6 @@ class SharedProgram(Program):
             if name in slots
         ]
         self._lengths = {lengths for _, lengths in self._cuts}
-        self.lasting = ()  # each stage is an executable of its own, so state passes through the CPU's memory
         self._replaced: list[str] = []
         self._baked: dict[int, Array] = {}
         self.step: SharedStep | None = None
@@ -86,16 +85,10 @@ class SharedProgram(Program):
         return SharedStep(own, {*self._fields, *self._placements}, cluster, self._build)
 
     def _build(self, stage: Graph) -> Executable:
-        executable: Executable
         if self._executor == "torch" or any(node.origin.device != "cpu" for node in stage.nodes):
-            executable = cuda.build(
-                stage, self.precision, self._executor != "array", self._executor == "torch"
-            )
-        else:
-            executable = (
-                ArrayExecutable(stage) if self._executor == "array" else cpu.build(stage, self.precision)
-            )
-        return executable
+            return cuda.build(stage, self.precision, self._executor != "array", self._executor == "torch")
+        on_cpu = ArrayExecutable(stage) if self._executor == "array" else cpu.build(stage, self.precision)
+        return (lambda arrays: on_cpu(tuple(map(np.asarray, arrays)))) if self.lasting else on_cpu
 
 
 class Outline(Program):

@@ -12,7 +12,7 @@ from layermodel.graph import Array, Graph, Value
 from layermodel.runtime.array import ArrayExecutable, Known, accepts
 from layermodel.runtime.program import Executable, Results
 from layermodel.training.distributed.cluster import Cluster, described, restored
-from layermodel.training.distributed.exchange import Round
+from layermodel.training.distributed.rounds import Round
 
 
 class SharedStep:
