@@ -42,7 +42,8 @@ class SparseFeatureHash(ModelLayer):
         if isinstance(output, Scalar) and output.field_type().base.kind in "iu":
             leaves = [output]
         else:
-            leaves = [leaf for leaf in id_leaves(output)[1::2] if leaf is not None]  # ids, and evicted ids
+            found = id_leaves(output)
+            leaves = [found.ids] if found.evicted is None else [found.ids, found.evicted]
         specs = metadata_of(leaves[0]).feature_specs
         if modulo is None:
             modulo = (specs and specs.desired_hash_size) or expect_limit(self, leaves[0])
@@ -53,7 +54,7 @@ class SparseFeatureHash(ModelLayer):
             self.divisor = self.create_param("divisor", [1], value, NoOptim)
         self.pairs = [(leaf(), self.get_next_blob_reference("hashed")) for leaf in leaves]
         for leaf, (_, hashed) in zip(leaves, self.pairs):
-            leaf.set_value(hashed, unsafe=True)
+            leaf.set_value(hashed)
             leaf.set_metadata(metadata_of(leaf)._replace(categorical_limit=self.modulo))
         self.output_schema = output
 

@@ -24,7 +24,8 @@ class Imported(ModelLayer):
 
     The input is a Struct with a field for each of the network's inputs, or a Scalar or Tuple that has them
     in order. The output is a Scalar, or a Struct by name if the network has several. The fields of
-    `x:0`, `x:1` and `lengths` are `x`, `x_1` and `_lengths`.
+    `x:0`, `x:1` and `lengths` are `x`, `x_1` and `_lengths`; the names in the predict net's input record
+    serve too.
 
     `trainable` is True to fine-tune the network, False to freeze it, or the names of the weights to train.
     True leaves out single numbers and batch-norm statistics. A weight is named `<layer name>/<its name>`,
@@ -50,7 +51,7 @@ class Imported(ModelLayer):
         read = list(dict.fromkeys([*net.external_input, *input_names(net)]))
         filled = Program(init_net, executor="array").run(())
         weights = {blob: filled[blob] for blob in read if blob in filled}
-        self._blobs = self._bound([blob for blob in read if blob not in weights])
+        self._blobs = self._bound([blob for blob in read if blob not in weights], predict_net.input_record())
         raw = set(model.input_feature_schema.field_blobs())
         self._wanting_gradient = {blob for blob in self._blobs.values() if blob not in raw}
         self._ops: list[Message] = []
@@ -74,17 +75,18 @@ class Imported(ModelLayer):
         for op in self._ops:
             net.add_operator(op)
 
-    def _bound(self, inputs: list[str]) -> dict[str, BlobReference]:
+    def _bound(self, inputs: list[str], declared: Field | None) -> dict[str, BlobReference]:
         record = self.input_record
         children = dict(record.get_children()) if isinstance(record, Struct) else {"field_0": record}
+        own = {} if declared is None else dict(zip(declared.field_blobs(), declared.field_names()))
         names = list(map(_field_name, inputs))
-        keys = names if set(children) == set(names) else [f"field_{i}" for i in range(len(inputs))]
-        if sorted(children) != sorted(keys) or len(record.field_blobs()) != len(inputs):
-            raise self.error(
-                f"the network takes {', '.join(map(repr, names))}, but got {describe(record)}. Give one "
-                "Scalar for each: in a Struct under those names, or in a Tuple in that order."
-            )
-        return {blob: children[key].field_blobs()[0] for blob, key in zip(inputs, keys)}
+        for keys in names, [own.get(blob, "") for blob in inputs], [f"field_{i}" for i in range(len(inputs))]:
+            if sorted(children) == sorted(keys) and len(record.field_blobs()) == len(inputs):
+                return {blob: children[key].field_blobs()[0] for blob, key in zip(inputs, keys)}
+        raise self.error(
+            f"the network takes {', '.join(map(repr, names))}, but got {describe(record)}. Give one "
+            "Scalar for each: in a Struct under those names, or in a Tuple in that order."
+        )
 
     def _chosen(self, trainable: bool | Iterable[str], possible: dict[str, Array]) -> Collection[str]:
         if isinstance(trainable, bool):

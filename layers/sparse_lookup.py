@@ -68,7 +68,7 @@ class SparseLookup(ModelLayer):
     ) -> None:
         super().__init__(model, name, input_record, **kwargs)
         self.lengths: Scalar | None
-        if isinstance(input_record, Scalar) and input_record.field_type().kind in "iu":
+        if isinstance(input_record, Scalar) and _holds_one_id(input_record):
             self.lengths, self.ids, self.scores, self.evicted = None, input_record, None, None
         else:
             self.lengths, self.ids, self.scores, self.evicted = id_leaves(input_record)
@@ -89,9 +89,8 @@ class SparseLookup(ModelLayer):
         )
         if self.evicted is not None:
             fits_any_shape = isinstance(weight_init, tuple | list) and "Tensor" not in weight_init[0]
-            self.reinit_vec = self.create_param(
-                "reinit_vec", inner, weight_init if fits_any_shape else default, NoOptim
-            )
+            fill = given_or(weight_init if fits_any_shape else None, default)
+            self.reinit_vec = self.create_param("reinit_vec", inner, fill, NoOptim)
         self.scale_bias = self.create_param("scale_bias", [], filled(0), NoOptim)
         self.output_schema = self.float_output(*inner)
 
@@ -147,6 +146,10 @@ class SparseLookup(ModelLayer):
 
     def get_fp16_compatible_parameters(self) -> list[BlobReference]:
         return [self.w]
+
+
+def _holds_one_id(scalar: Scalar) -> bool:
+    return scalar.field_type().base.kind in "iu" and scalar.field_type().shape in ((), (1,))
 
 
 def expect_limit(layer: ModelLayer, leaf: Scalar) -> int:

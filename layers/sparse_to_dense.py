@@ -56,8 +56,8 @@ class FeatureSparseToDense(ModelLayer):
                 f"Layer {self.name!r}: field {field!r} has the feature_type {spec.feature_type!r}, which is "
                 f"not supported. Use one of: {', '.join(_ITEM_FIELDS)}."
             )
-        ids = [] if spec.feature_ids is None else spec.feature_ids
-        if not len(ids) or (spec.feature_names is not None and len(spec.feature_names) != len(ids)):
+        ids = _ids_of(spec)
+        if not ids or (spec.feature_names is not None and len(spec.feature_names) != len(ids)):
             raise self.error(f"the spec of {field!r} needs feature_ids, one for each of its feature_names.")
         names, leaves = _ITEM_FIELDS[spec.feature_type], self.input_record[field].all_scalars()
         if len(leaves) != 3 + len(names):
@@ -91,12 +91,16 @@ class FeatureSparseToDense(ModelLayer):
                     step(net, "LengthsToRanges", values),
                     self.model.global_constants["ZERO_RANGE"],
                 )
-            net.SparseToDenseMask([keys, values, default, lengths], columns, mask=spec.feature_ids)
+            net.SparseToDenseMask([keys, values, default, lengths], columns, mask=_ids_of(spec))
             for item, output in zip(items, item_outputs):
                 net.Alias(item, output)
 
     def get_accessed_features(self) -> dict[str, list[AccessedFeatures]]:
         return {
-            field: [AccessedFeatures(str(spec.feature_type), set(spec.feature_ids or ()))]
+            field: [AccessedFeatures(str(spec.feature_type), set(_ids_of(spec)))]
             for field, spec in self.input_specs
         }
+
+
+def _ids_of(spec: FeatureSpec) -> list[int]:
+    return [] if spec.feature_ids is None else list(map(int, spec.feature_ids))

@@ -93,8 +93,10 @@ class ModelUpdates(ModelResults):
     def apply_regularizers_after_optimizer(
         self, train_net: Net, train_init_net: Net, grad_map: Gradients, blob_to_device: Devices = None
     ) -> None:
+        """Constrain each parameter that was updated. A frozen one stays as it is."""
         for param, regularizer in self.param_to_reg.items():
-            if regularizer is not None and param in grad_map:
+            is_frozen = (self.param_to_optim[param] or self.default_optimizer) is NoOptim
+            if regularizer is not None and param in grad_map and not is_frozen:
                 with self._acting_on(param, blob_to_device):
                     by = RegularizationBy.AFTER_OPTIMIZER
                     regularizer(train_net, train_init_net, param, grad=grad_map[param], by=by)

@@ -18,6 +18,8 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 # Caffe2 programs pass these to operators on which they have no effect.
 _INERT_ARGUMENTS = frozenset({"broadcast", "cudnn_exhaustive_search", "is_test", "order", "use_cudnn"})
+# These do have an effect in Caffe2, so a net from a file may not have them ignored.
+_UNSUPPORTED_ARGUMENTS = {"axis_str": "Give axis instead.", "match_outer": "Gather from each row by itself."}
 _KIND_NAMES = {bool: "True or False", int: "a whole number", float: "a number", str: "a string"}
 
 OPERATORS: dict[str, "Operator"] = {}
@@ -84,7 +86,11 @@ class Operator:
                 raise ArgumentError(f"Operator {self.name} has no argument {name!r}.{advice}")
 
     def expand(self, inputs: Sequence[Value], arguments: Mapping[str, Any], num_outputs: int) -> list[Value]:
+        """Add the operator's nodes to the current graph, and return its outputs."""
         known = self.argument_names
+        for name, advice in _UNSUPPORTED_ARGUMENTS.items():
+            if arguments.get(name) and known is not None and name not in known:
+                raise ModelError(f"{self.name} does not support {name}={arguments[name]!r}. {advice}")
         keywords = {name: value for name, value in arguments.items() if known is None or name in known}
         for name in keywords.keys() & self.signature.parameters.keys():
             keywords[name] = _conformed(name, keywords[name], self.signature.parameters[name].annotation)

@@ -49,6 +49,29 @@ def test_one_id_per_row_is_hashed_and_looked_up():
     close(Session(model, out=out).predict(user=[-7, 4, (1 << 63) - 1])["out"], table[[3, 4, 2]])
 
 
+def test_one_id_per_row_may_be_a_column():
+    model, inputs = new_model(user=schema.Scalar((np.int64, (1,)), metadata=schema.Metadata(5)))
+    table = normal(5, 2)
+    out = model.SparseLookup(inputs.user, 2, weight_init=table)
+    close(Session(model, out=out).predict(user=[[4], [0]])["out"], table[[4, 0]])
+
+
+def test_evicted_rows_start_afresh_from_a_whole_number():
+    model, inputs = new_model(ids=schema.ListWithEvicted(number(np.int64, 5)))
+    out = model.SparseLookup(inputs.ids, 2, "Sum", ("ConstantFill", {"value": 3}))
+    close(Session(model, out=out).train(ids=([1], [1], [1]))["out"], [[3, 3]])
+
+
+def test_a_frozen_parameter_is_not_moved_by_its_regularizer():
+    model, inputs = new_model(ids=id_list(1))
+    table, decay = np.float32([[3, 4]]), regularizers.SparseL2Norm(0.5)
+    model.loss = model.SumElements(
+        model.SparseLookup(inputs.ids, 2, "Sum", table, model.NoOptim, regularizer=decay)
+    )
+    Session(model, loss=model.loss).train(ids=lists([[0]]))
+    close(fetch("sparse_lookup/w"), table)
+
+
 def test_evicted_ids_are_hashed_with_the_others():
     model, inputs = new_model(ids=schema.ListWithEvicted(np.int64))
     table = normal(5, 2)
@@ -107,10 +130,11 @@ def test_concat_moves_feature_indices_along():
     assert model.Concat(inputs).metadata.feature_specs.feature_to_index == {1: [0, 1, 5], 2: [6]}
 
 
-def test_sparse_to_dense_reports_the_features_it_reads():
+@pytest.mark.parametrize("kind", [list, np.array])
+def test_sparse_to_dense_reports_the_features_it_reads(kind):
     model, inputs = new_model(f=schema.Map(np.int32, np.float32))
-    spec = schema.FeatureSpec("FLOAT", ["a", "b"], [4, 2])
-    assert model.FeatureSparseToDense(inputs, [("f", spec)]).f.metadata.feature_specs == spec
+    spec = schema.FeatureSpec("FLOAT", ["a", "b"], kind([4, 2]))
+    assert model.FeatureSparseToDense(inputs, [("f", spec)]).f.metadata.feature_specs is spec
     assert model.layers[0].get_accessed_features() == {"f": [layers.AccessedFeatures("FLOAT", {2, 4})]}
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from layermodel.core.wire import make_argument
 from layermodel.errors import LayerModelError
 from tests.ops.running import run
 from tests.ops.samples import floats, int32, int64, rows
@@ -87,3 +88,13 @@ def test_refusal(operator, inputs, arguments, message):
 def test_one_item_stands_for_a_list_and_a_whole_float_for_an_integer():
     assert run("ExpandDims", X, dims=1).shape == (3, 1, 4)
     assert run("ReduceSum", X, axes=0.0, keepdims=0).shape == (4,)
+
+
+def test_a_stored_argument_is_ignored_only_if_it_cannot_change_the_result():
+    x = floats(3, 3)
+    assert run("BatchGather", x, int64(0, 1), arg=[make_argument("match_outer", 0)]).shape == (3, 2)
+    assert run("Relu", x, arg=[make_argument("ws_nbytes_limit", 9)]).shape == (3, 3)
+    with pytest.raises(LayerModelError, match="does not support match_outer=1"):
+        run("BatchGather", x, int64(0, 1, 2), arg=[make_argument("match_outer", 1)])
+    with pytest.raises(LayerModelError, match="does not support axis_str='N'"):
+        run("Add", x, floats(3), broadcast=1, arg=[make_argument("axis_str", "N")])

@@ -1,6 +1,7 @@
 import numpy as np
+import pytest
 
-from layermodel import LayerModelHelper, Trainer, optimizers, schema
+from layermodel import LayerModelHelper, Predictor, Trainer, instantiator, optimizers, schema, workspace
 from layermodel.interop import tensorflow
 from tests.interop.tensorflow.graphs import FIXTURES, recorded
 
@@ -23,3 +24,15 @@ def test_a_saved_model_is_fine_tuned_inside_a_layer_model():
     trainer = Trainer(model)
     trainer.fit(batch | {"label": labels}, epochs=100)
     np.testing.assert_allclose(trainer.predictor().run(batch)[0].ravel(), labels, atol=0.2)
+
+
+@pytest.mark.parametrize("own_record", [False, True])
+def test_a_frozen_graphs_inputs_go_by_their_node_or_by_the_nets_own_record(own_record):
+    init_net, predict_net = tensorflow.to_nets(FIXTURES / "keras_mlp/model.pb")
+    features = predict_net.input_record() if own_record else schema.Struct(("x", (np.float32, (12,))))
+    model = LayerModelHelper("host", features, schema.Struct())
+    model.output_schema = model.Imported(model.input_feature_schema, init_net, predict_net)
+    workspace.RunNetOnce(model.param_init_net)
+    inputs, expected = recorded(FIXTURES / "keras_mlp")
+    (found,) = Predictor.from_net(instantiator.generate_predict_net(model)).run([inputs["x:0"]])
+    np.testing.assert_allclose(found, expected["Identity:0"], atol=1e-5)

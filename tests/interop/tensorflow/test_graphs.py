@@ -127,6 +127,16 @@ def test_one_error_lists_all_that_is_unsupported(tmp_path):
     assert tensorflow.describe(tmp_path / "model.pb")["unsupported"]["Qr"] == ["a", "b"]
 
 
+def test_an_attribute_that_could_change_the_result_is_refused(tmp_path):
+    harmless = node("y", "MatMul", "x", "x", transpose_b=True, T=np.float32, grad_a=False, _note="any")
+    assert lists(load(tmp_path, [X, harmless]).run([ROW])) == [[[5]]]
+    nodes = [X, node("a", "Softmax", "x", axis=0), node("b", "MatMul", "a", "a", adj_y=True)]
+    with pytest.raises(
+        FormatError, match=r"MatMul \(attribute adj_y\): 'b'\n  Softmax \(attribute axis\): 'a'"
+    ):
+        load(tmp_path, nodes)
+
+
 def test_a_while_loop_is_named_as_unsupported(tmp_path):
     nodes = [X, FLAG, node("enter", "Enter", "x"), node("merge", "Merge", "enter", "next")]
     nodes += [node("switch", "Switch", "merge", "flag"), node("next", "NextIteration", "switch:1")]

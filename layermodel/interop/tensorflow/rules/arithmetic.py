@@ -8,36 +8,10 @@ from layermodel.interop.tensorflow.messages import INT32, INT64
 from layermodel.interop.tensorflow.rules.base import Call, Op, Operand, cast, rule, same_as
 from layermodel.ops.data_types import data_type_for_dtype
 
-_EQUALS = (
-    "Abs",
-    "Cos",
-    "Elu",
-    "Erf",
-    "Exp",
-    "Floor",
-    "Log",
-    "Log1p",
-    "Relu",
-    "Sigmoid",
-    "Sign",
-    "Sin",
-    "Softplus",
-)
-_AS_IN_ONNX = (
-    "Acos",
-    "Asin",
-    "Atan",
-    "Ceil",
-    "Cosh",
-    "Expm1",
-    "IsInf",
-    "LogSoftmax",
-    "Reciprocal",
-    "Selu",
-    "Sinh",
-)
-same_as(1, **{name: name for name in (*_EQUALS, "Softsign", "Sqrt", "StopGradient", "Tanh")})
-same_as(1, **{name: f"Onnx{name}" for name in (*_AS_IN_ONNX, "Softmax", "Tan")})
+_SAME = "Abs Cos Elu Erf Exp Floor Log Log1p Relu Sigmoid Sign Sin Softplus Softsign Sqrt StopGradient Tanh"
+_AS_IN_ONNX = "Acos Asin Atan Ceil Cosh Expm1 IsInf LogSoftmax Reciprocal Selu Sinh Softmax Tan"
+same_as(1, **{name: name for name in _SAME.split()})
+same_as(1, **{name: f"Onnx{name}" for name in _AS_IN_ONNX.split()})
 same_as(1, Inv="OnnxReciprocal", IsNan="IsNaN", LogicalNot="Not", Neg="Negative", Square="Sqr")
 same_as(1, PlaceholderWithDefault="Copy", swish_f32="Swish")
 same_as(2, **{name: f"Onnx{name}" for name in ("Div", "Equal", "Greater", "Less", "Mul", "Pow", "Sub")})

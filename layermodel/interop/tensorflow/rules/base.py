@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
@@ -20,6 +20,15 @@ type Rule = Callable[..., "Op | Sequence[Op]"]
 _R = TypeVar("_R", bound=Rule)
 
 RULES: dict[str, Rule] = {}
+
+# The attributes that no rule need read. Any other that a rule leaves unread may change the meaning.
+_IMPLIED_BY_INPUTS = """
+    Index N SrcT T TI Ta Taxis Tb Tblock_shape Tcrops Tdim Tidx Tin Tindex Tindices Tk Tlen Tmultiples
+    Tnumsegments Tout Tpaddings Tparams Tperm Tsegmentids Tshape U dtype index_type shape"""
+_FOR_SPEED_OR_TRAINING = """
+    exponential_avg_factor grad_a grad_b grad_x grad_y incompatible_shape_error sorted sparse_gradient
+    use_cudnn_on_gpu validate_indices"""
+_WITHOUT_EFFECT = frozenset((_IMPLIED_BY_INPUTS + _FOR_SPEED_OR_TRAINING).split())
 
 
 class Op:
@@ -41,9 +50,15 @@ class Call:
 
     node: Node
     contents: Callable[[str], Array]
+    read: set[str] = field(default_factory=set)  # the attributes that the rule has asked for
 
     def attr(self, name: str, kind: str, *default: Any) -> Any:
+        self.read.add(name)
         return self.node.attr(name, kind, *default)
+
+    def count(self, name: str) -> int:
+        self.read.add(name)
+        return self.node.count(name)
 
     def dtype(self, name: str = "T", default: int = FLOAT32) -> DType:
         return dtype_of(self.attr(name, "type", default))
@@ -110,7 +125,11 @@ def translated(node: Node, contents: Callable[[str], Array]) -> Sequence[Op]:
         _signature(function).bind(None, *node.inputs)
     except TypeError:
         raise node.damaged(f"it cannot have {len(node.inputs)} inputs") from None
-    result = function(Call(node, contents), *node.inputs)
+    call = Call(node, contents)
+    result = function(call, *node.inputs)
+    for name in sorted(node.attrs.keys() - call.read - _WITHOUT_EFFECT):
+        if not name.startswith("_"):  # TensorFlow's own notes, such as _output_shapes
+            raise Unsupported(f"attribute {name}")
     return [result] if isinstance(result, Op) else result
 
 

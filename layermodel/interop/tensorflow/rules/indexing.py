@@ -109,12 +109,12 @@ def _count_by_row(call: Call, ids: str, count: str, weights: str) -> Op:
 
 @rule("DynamicPartition")
 def _partition(call: Call, x: str, partitions: str) -> Op:
-    return Op("TfDynamicPartition", x, partitions, outputs=call.node.count("num_partitions"))
+    return Op("TfDynamicPartition", x, partitions, outputs=call.count("num_partitions"))
 
 
 @rule("DynamicStitch", "ParallelDynamicStitch")
 def _stitch(call: Call, *inputs: str) -> Op:
-    count = call.node.count("N")
+    count = call.count("N")
     pairs = zip(inputs, call.node.expect_inputs(2 * count)[count:])
     return Op("TfDynamicStitch", *(tensor for pair in pairs for tensor in pair))
 

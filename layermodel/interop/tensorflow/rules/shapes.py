@@ -70,17 +70,17 @@ def _pack(call: Call, x: str, *others: str) -> Op:
 
 @rule("Unpack")
 def _unpack(call: Call, x: str) -> Op:
-    return Op("Split", x, outputs=call.node.count("num"), axis=call.attr("axis", "i", 0), add_axis=True)
+    return Op("Split", x, outputs=call.count("num"), axis=call.attr("axis", "i", 0), add_axis=True)
 
 
 @rule("Split")
 def _split(call: Call, axis: str, x: str) -> Op:
-    return Op("Split", x, outputs=call.node.count("num_split"), axis=call.integer(axis))
+    return Op("Split", x, outputs=call.count("num_split"), axis=call.integer(axis))
 
 
 @rule("SplitV")
 def _split_unevenly(call: Call, x: str, sizes: str, axis: str) -> Op:
-    return Op("TfSplitV", x, sizes, outputs=call.node.count("num_split"), axis=call.integer(axis))
+    return Op("TfSplitV", x, sizes, outputs=call.count("num_split"), axis=call.integer(axis))
 
 
 @rule("StridedSlice")
