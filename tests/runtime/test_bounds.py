@@ -59,6 +59,18 @@ def test_a_spoilt_batch_is_refused_and_changes_nothing(seed):
             assert [array.tobytes() for array in arrays] == before
 
 
+@pytest.mark.parametrize("rows", [0, 1, 70])
+def test_products_that_skip_zeros_stay_inside_their_inputs(rows):
+    def products(x, w, y):
+        return [ops.relu(x) @ w, ops.transpose(ops.relu(x)) @ y]
+
+    x, w, y = (np.ones(shape, np.float32) for shape in ((70, 35), (35, 101), (70, 101)))
+    compiled, _ = executables(products, x, w, y, fixed=[1])
+    forward, gradient = compiled.run_kernels((fenced(x[:rows]), fenced(w), fenced(y[:rows]))).values()
+    assert (forward == 35).all()
+    assert (gradient == rows).all()
+
+
 def test_lengths_that_wrap_around_to_the_right_total():
     x, lengths = np.ones((2, 3), np.float32), np.array([1, 1, 0, 0], np.int64)
     compiled, _ = executables(ops.segment_sum, x, lengths)

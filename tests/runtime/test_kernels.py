@@ -78,6 +78,24 @@ def test_matrix_products(rows, depth, columns):
             np.testing.assert_allclose(got, wanted, atol=3e-4)
 
 
+def rectified_products(x, w, y):
+    hidden = ops.relu(x)
+    return [ops.relu(hidden @ w - 1), ops.transpose(hidden) @ y]
+
+
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 32, 64), (131, 77, 100), (300, 1100, 203)])
+@pytest.mark.parametrize("spoilt", [None, np.inf, np.nan])
+def test_products_that_skip_zeros(rows, depth, columns, spoilt):
+    rng = np.random.default_rng(0)
+    x, w, y = (rng.standard_normal(s, np.float32) for s in ((rows, depth), (depth, columns), (rows, columns)))
+    if spoilt is not None:  # zero times either is NaN
+        w[-1, -1] = w[3, 5] = y[-1, -1] = y[0, 9] = spoilt
+    for got, wanted in both(rectified_products, x, w, y, fixed=[1]):
+        np.testing.assert_allclose(got, wanted, atol=3e-4)
+    for got, wanted in both(lambda x, y: rectified_products(x, ops.constant(w), y), x, y):
+        np.testing.assert_allclose(got, wanted, atol=3e-4)
+
+
 def test_the_elementwise_primitives_have_kernels():
     exported = {op.name for op in vars(ops).values() if isinstance(op, Elementwise)}
     assert exported - set(FUNCTIONS) == {"Identity", "StopGradient"}

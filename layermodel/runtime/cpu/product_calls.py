@@ -3,23 +3,31 @@
 import math
 from dataclasses import replace
 
+import numpy as np
+
+from layermodel import ops
 from layermodel.compiler.fusion import Group
 from layermodel.compiler.native_ops import MATMUL_BY_GROUP, MATMUL_OVER_ROWS
 from layermodel.compiler.schedule import Access, Argument, Call
-from layermodel.compiler.views import View, allocate, capacity
-from layermodel.graph import Node, Size, Type, sizes
-from layermodel.runtime.cpu.codegen.builder import FLOAT
+from layermodel.compiler.simplify import number
+from layermodel.compiler.views import OWN_ROW, View, allocate, capacity
+from layermodel.graph import Node, Size, Type, Value, sizes
+from layermodel.ops.primitives.shapes import RESHAPE, TRANSPOSE
+from layermodel.runtime.cpu.codegen.builder import FLOAT, INT
 from layermodel.runtime.cpu.codegen.target import target
 from layermodel.runtime.cpu.codegen.vector_math import FUNCTIONS
+from layermodel.runtime.cpu.kernels import sparse_matmul
 from layermodel.runtime.cpu.kernels.bfloat16 import Pairs
 from layermodel.runtime.cpu.kernels.matmul import Product, panel_width
+from layermodel.runtime.cpu.kernels.sparse_matmul import SparseProduct
 from layermodel.runtime.cpu.loop_calls import BodyBuilder
 from layermodel.runtime.cpu.storage import Storage
 
-_DEEPEST_IN_ONE_PASS = 1024
+_DEEPEST_IN_ONE_PASS, _SHALLOWEST_SPARSE = 1024, 32
 _EPILOGUE_CYCLES = 8  # the epilogue is repeated for each register of a tile, so it must be short
 # Each block reads all of B. Short blocks keep activations in cache, which pays while B is cached too.
 _SHORT_BLOCK, _LONG_BLOCK, _CACHED_ELEMENTS = 48, 144, 1 << 19
+_SPARSE_BLOCK = 96
 
 
 def fits_epilogue(product: Node, group: Group) -> bool:
@@ -43,6 +51,8 @@ def product_call(storage: Storage, node: Node, epilogue: BodyBuilder, bfloat16: 
     columns, row_axis = capacity(out.shape[-1]), axes.index(0)
     shape = (*(out.shape[axis] for axis in axes[:-1]), columns)
     pairs = bfloat16 and out.ndim == 2 and all(isinstance(x.shape[-1], int) for x in node.inputs)
+    if out.ndim == 2 and b.shape[-1] == columns and not pairs and _skips_zeros(node.inputs[0], a, columns):
+        return _sparse_call(storage, a, b, epilogue)
     if b.shape[-1] != columns:  # the product fills each row's whole capacity; nothing reads the surplus
         b = storage.copy(b, allocate(Type(FLOAT, b.shape)))
         b = replace(b, shape=(b.shape[0], columns))
@@ -52,7 +62,7 @@ def product_call(storage: Storage, node: Node, epilogue: BodyBuilder, bfloat16: 
         b = _paired(storage, b) if pairs else b
         depth = b.shape[-2]
         packed = len(b.shape) == 2 and isinstance(depth, int)
-        b = _packed(storage, b) if packed else _with_adjacent_columns(storage, b)
+        b = _packed(storage, b, panel_width()) if packed else _with_adjacent_columns(storage, b)
     a = a.broadcast((*shape[:-1], depth))
     if packed:
         b_strides, panel_stride = (0,) * (out.ndim - 2), b.strides[0]
@@ -78,6 +88,39 @@ def product_call(storage: Storage, node: Node, epilogue: BodyBuilder, bfloat16: 
     return call
 
 
+def _skips_zeros(value: Value, a: View, columns: int) -> bool:
+    deep = not isinstance(a.shape[1], int) or a.shape[1] >= _SHALLOWEST_SPARSE
+    return deep and FLOAT.itemsize in a.strides and sparse_matmul.pays(columns) and _is_rectified(value)
+
+
+def _is_rectified(value: Value) -> bool:
+    """Whether it is the result or the gradient of a ReLU, perhaps with dropout."""
+    if value.op is ops.where:
+        return 0 in map(number, value.inputs[1:])
+    if value.op in (ops.multiply, RESHAPE, TRANSPOSE):
+        return any(map(_is_rectified, value.inputs))
+    return value.op is ops.relu
+
+
+def _sparse_call(storage: Storage, a: View, b: View, epilogue: BodyBuilder) -> Call:
+    (rows, depth), columns, width = a.shape, int(b.shape[1]), sparse_matmul.panel_width()
+    packed, constant = isinstance(depth, int), b.buffer and b.buffer.array
+    finite = constant is not None and bool(np.isfinite(constant).all())
+    with storage.done_once_if_constant(b):
+        b = _packed(storage, b, width) if packed else _with_adjacent_columns(storage, b)
+    sums, nonzeros = allocate(Type(FLOAT, (rows, columns)), padded=True), allocate(Type(INT, (rows,)))
+    strides = *a.strides, b.strides[-2], b.strides[0] if packed else width * FLOAT.itemsize, sums.strides[0]
+    kernel = SparseProduct(epilogue.body((0, 1)), columns, *strides, packed, finite)
+    left, *room = (Argument(view.buffer, view.offset, view.strides[0]) for view in (a, sums, nonzeros))
+    arguments = [Argument(None, depth), left, Argument(b.buffer, b.offset), *room, *epilogue.arguments()]
+    reads = [Access(a, a.row_source()), Access(b), *epilogue.reads]
+    writes = [*epilogue.writes, Access(sums, OWN_ROW), Access(nonzeros, OWN_ROW)]
+    cost = (depth + 8) * math.ceil(columns / target().lanes / 3)
+    call = Call(kernel, rows, arguments, reads, writes, cost, storage.origin, epilogue.may_fail)
+    call.wants_rows = _SPARSE_BLOCK if packed else _LONG_BLOCK
+    return call
+
+
 def _fixed_depth(depth: Size) -> int | None:
     return depth if isinstance(depth, int) and depth <= _DEEPEST_IN_ONE_PASS else None
 
@@ -94,10 +137,10 @@ def _with_adjacent_columns(storage: Storage, b: View) -> View:
     return copy.transposed([order.index(axis) for axis in range(len(order))])
 
 
-def _packed(storage: Storage, b: View) -> View:
+def _packed(storage: Storage, b: View, widest: int) -> View:
     """B as [panel, depth, columns of the panel], so that a tile reads it in order."""
     depth, columns = map(int, b.shape)
-    width = min(panel_width(), columns + -columns % target().lanes)
+    width = min(widest, columns + -columns % target().lanes)
     whole, rest = divmod(columns, width)
     packed = allocate(Type(FLOAT, (whole + bool(rest), depth, width)))
     copies = []

@@ -27,6 +27,7 @@ _KERNEL_NAMES = {
     "Pairs": "rounding to bfloat16",
     "Product": "matrix product",
     "RunningTotal": "running total",
+    "SparseProduct": "matrix product",
     "Transpose": "transpose",
 }
 

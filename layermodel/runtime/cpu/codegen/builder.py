@@ -11,6 +11,7 @@ from llvmlite import ir
 from numpy.typing import DTypeLike
 
 from layermodel.graph.types import DType
+from layermodel.ops.primitives.libraries import CACHE_LINE
 
 BOOL, INT, FLOAT = np.dtype(np.bool_), np.dtype(np.int64), np.dtype(np.float32)
 WORD = 8
@@ -122,9 +123,17 @@ class Num:
         value = self.value if self.lanes == 1 else self.code.ir.extract_element(self.value, _I32(index))
         return Num(self.code, value, self.dtype)
 
-    def any(self) -> Num:
+    def as_bits(self) -> Num:
+        """A vector of booleans as one integer, the first lane lowest."""
         bits = self.code.ir.bitcast(self.value, ir.IntType(self.lanes))
-        return Num(self.code, self.code.ir.icmp_unsigned("!=", bits, bits.type(0)), BOOL)
+        return Num(self.code, self.code.ir.zext(bits, ir_type(INT)), INT)
+
+    def any(self) -> Num:
+        return self.as_bits().differs(0)
+
+    def lowest_bit(self) -> Num:
+        """The position of the lowest set bit, of which there must be one."""
+        return self.code.call(f"llvm.cttz.{self.suffix}", self.dtype, self, self.code.number(1, BOOL))
 
     def intrinsic(self, name: str, *others: Like) -> Num:
         """An LLVM intrinsic whose operands and result have one type."""
@@ -210,6 +219,11 @@ class Pointer:
         )
         return Num(self.code, self.code.ir.extract_value(pair, 1), BOOL)
 
+    def settled(self) -> Pointer:
+        """The same address, worked out into one register. Intel splits a load that adds two from its use."""
+        kind = ir.FunctionType(_POINTER, [_POINTER])
+        return Pointer(self.code, self.code.ir.asm(kind, "", "=r,0", [self.value], side_effect=False))
+
     def address(self) -> Num:
         return Num(self.code, self.code.ir.ptrtoint(self.value, ir_type(INT)), INT)
 
@@ -278,6 +292,12 @@ class Code:
 
     def stack_words(self, count: Num) -> Pointer:
         return self.pointer(Pointer(self, self.ir.alloca(ir_type(INT), count.value)).address())
+
+    def stack_lines(self, count: int) -> Pointer:
+        with self.ir.goto_entry_block():
+            lines = self.ir.alloca(ir.ArrayType(_BYTE, count * CACHE_LINE))
+        lines.align = CACHE_LINE
+        return self.pointer(Pointer(self, lines).address())
 
     def call(self, name: str, result: DType, *operands: Any, lanes: int = 0) -> Num:
         """Call an intrinsic, or a function of C or this module. `lanes` defaults to the operands'."""
