@@ -33,9 +33,10 @@ def lower(
     graph: Graph,
     fits_epilogue: Callable[[Node, Group], bool] = product_calls.fits_epilogue,
     product_call: ProductCall = product_calls.product_call,
+    layout: type[Storage] = Storage,
 ) -> Storage:
     """Matrix products are left to the two functions, since each device and precision has its own way."""
-    storage = Storage(graph)
+    storage = layout(graph)
     groups = fuse(graph, fits_epilogue)
     for group in groups:
         last = group.nodes[-1]

@@ -42,8 +42,11 @@ class Storage:
                 user.op is RESHAPE and user.outputs[0].shape[:1] != value.shape[:1]
                 for user in self.users[value]
             )
-            self._places[value] = allocate(value.type, padded=not regrouped)
+            self._places[value] = allocate(value.type) if regrouped else self.padded(value.type)
         return self._places[value]
+
+    def padded(self, type: Type) -> View:
+        return allocate(type, padded=True)
 
     def add(self, call: Call, *results: Value) -> None:
         self.calls.append(call)
