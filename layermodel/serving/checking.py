@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from layermodel.core.tracing import trace
 from layermodel.errors import DataError, ModelError
-from layermodel.graph import Array, Type
+from layermodel.graph import Array, Graph, Type
 from layermodel.runtime.program import as_blob
 from layermodel.serving.leaves import Batch, in_order
 from layermodel.serving.programs import program_for
@@ -22,6 +24,10 @@ TOLERANCE = 1e-5  # absolute, and relative to an output's largest value
 type Scorer = Callable[[list[Array]], dict[str, Array]]  # one array per input leaf -> outputs by name
 
 
+class CheckFailed(ModelError):
+    """An export scores otherwise than the trained net."""
+
+
 class Probe(NamedTuple):
     """One array per input leaf, and the trained net's outputs for them by name."""
 
@@ -32,8 +38,21 @@ class Probe(NamedTuple):
 def probes(model: SavedModel, sample: Batch | None) -> list[Probe]:
     """The sample, and those made-up batches that the net accepts. None if the net draws random numbers."""
     given = [] if sample is None else [list(map(as_blob, in_order(model.input_leaves, sample)))]
-    score, found = interpreter(model), []
-    for position, arrays in enumerate([*given, *made_up_batches(model)]):
+    traced = Graph()
+
+    def keep_trace(*arguments: Any) -> Graph:
+        nonlocal traced
+        traced = trace(*arguments)
+        return traced
+
+    def graph_for(arrays: list[Array]) -> Graph:
+        """The interpreter's own, since another trace would cost more than all the scoring."""
+        with suppress(DataError):
+            score(arrays)
+        return traced
+
+    score, found = interpreter(model, keep_trace), []
+    for position, arrays in enumerate([*given, *made_up_batches(model, graph_for)]):
         try:
             found.append(Probe(arrays, score(arrays)))
         except DataError:
@@ -42,9 +61,9 @@ def probes(model: SavedModel, sample: Batch | None) -> list[Probe]:
     return found if all(agree(probe.expected, score(probe.arrays)) for probe in found) else []
 
 
-def interpreter(model: SavedModel) -> Scorer:
+def interpreter(model: SavedModel, tracer: Callable[..., Graph] = trace) -> Scorer:
     """Scores with the array executor, which is the reference and compiles nothing."""
-    program = program_for(model, executor="array")
+    program = program_for(model, executor="array", tracer=tracer)
 
     def score(arrays: Sequence[Array]) -> dict[str, Array]:
         by_blob = {leaf.blob: array for leaf, array in zip(model.input_leaves, arrays)}
@@ -65,7 +84,7 @@ def require_same(checks: Iterable[Probe], score: Scorer, what: str) -> float:
         actual = score(arrays)
         for name, array in expected.items():
             if problem := _difference(array, actual[name]):
-                raise ModelError(f"The {what} failed its check and was not written: {name!r} {problem}.")
+                raise CheckFailed(f"The {what} failed its check and was not written: {name!r} {problem}.")
         largest = max(largest, largest_change(expected, actual))
     return largest
 

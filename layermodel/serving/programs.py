@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from layermodel.core import Net
 from layermodel.graph import Array, Graph
@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from layermodel.serving.saved_model import SavedModel
 
 
-def program_for(model: SavedModel, precision: str = "float32", executor: str | None = None) -> Program:
+def program_for(model: SavedModel, precision: str = "float32", **options: Any) -> Program:
     net = Net(model.net)
     net.set_input_record(model.inputs)
-    return Program(net, keep=[], precision=precision, constants=model.parameters, executor=executor)
+    return Program(net, keep=[], precision=precision, constants=model.parameters, **options)
 
 
 def graph_for(model: SavedModel, arrays: Sequence[Array]) -> Graph:

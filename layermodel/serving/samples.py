@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from layermodel.core.wire import arguments_of
-from layermodel.errors import DataError
-from layermodel.graph import Array
+from layermodel.graph import Array, Graph
 from layermodel.graph.dataflow import ancestors
 from layermodel.graph.types import STRING
 from layermodel.ops.primitives.strings import LOOKUP
 from layermodel.serving.leaves import Leaf
-from layermodel.serving.programs import graph_for
 from layermodel.serving.rows import gaps_of
 
 if TYPE_CHECKING:
@@ -27,7 +24,7 @@ _LARGEST_LOG = 88  # of a float32
 _WORDS = np.array(["", "a", "never seen", "café", "0", "日本語"], STRING)
 
 
-def made_up_batches(model: SavedModel) -> list[list[Array]]:
+def made_up_batches(model: SavedModel, graph_for: Callable[[list[Array]], Graph]) -> list[list[Array]]:
     """Batches from varied to tame; a net may refuse the varied ones. None if an input has no type.
 
     They mix the vocabularies' own keys with unseen values, empty lists and, for raw columns, gaps.
@@ -35,24 +32,21 @@ def made_up_batches(model: SavedModel) -> list[list[Array]]:
     if not all(leaf.is_typed for leaf in model.input_leaves):
         return []
     random = np.random.default_rng(0)
-    usual = _usual_values(model, random)
+    usual = _usual_values(model, graph_for(_batch(model, 2, 1, {}, random)), random)
     return [_batch(model, rows, limit, usual, random) for rows, limit in _BATCHES]
 
 
-def _usual_values(model: SavedModel, random: np.random.Generator) -> dict[str, Array]:
+def _usual_values(model: SavedModel, graph: Graph, random: np.random.Generator) -> dict[str, Array]:
     """By blob, values like those of training, as far as the vocabularies and the scaling tell.
 
     Numbers far from them would saturate the model, where faults go unseen and rounding is magnified.
     """
     found: dict[str, list[Array]] = {}
-    with suppress(DataError):
-        for node in graph_for(model, _batch(model, 2, 1, {}, random)).nodes:
-            for column, vocabulary in zip(
-                node.inputs, node.attrs["vocabularies"] if node.op is LOOKUP else ()
-            ):
-                sources = [v for v in ancestors(column) if v.node is None and v.dtype == vocabulary.dtype]
-                if sources and len(vocabulary):
-                    found.setdefault(sources[0].name, []).append(random.choice(vocabulary.keys(), 256))
+    for node in graph.nodes:
+        for column, vocabulary in zip(node.inputs, node.attrs["vocabularies"] if node.op is LOOKUP else ()):
+            sources = [v for v in ancestors(column) if v.node is None and v.dtype == vocabulary.dtype]
+            if sources and len(vocabulary):
+                found.setdefault(sources[0].name, []).append(random.choice(vocabulary.keys(), 256))
     for op in model.net.op:
         if op.type == "Standardize" and all(name in model.parameters for name in op.input[:2]):
             means, scales = (model.parameters[name] for name in op.input[:2])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -144,21 +145,27 @@ class SavedModel:
         require_known_operators(self.net, "The model")
         self.require_finite()
         probes = checking.probes(self, sample)
-        model = self.folded(probes)
+        if probes:
+            # Folding rarely changes a score, so the stored folder's own check is left to find that out.
+            with suppress(checking.CheckFailed):
+                return self._folded()._write(folder, files, probes)
+        return self._write(folder, files, probes)
+
+    def _write(self, folder: PathLike, files: Mapping[str, bytes], probes: list[checking.Probe]) -> None:
         contents = {
             "inputs": schema.to_dict(self.inputs),
             "outputs": schema.to_dict(self.outputs),
             "features": self.features and self.features.to_json(),
             "metadata": self.metadata,
         }
-        files[NET_FILE] = anonymised(model.net).SerializeToString(deterministic=True)
+        net = anonymised(self.net).SerializeToString(deterministic=True)
 
         def check(draft: Path) -> None:
             reopened = SavedModel.load(draft, verify=False)
             checking.require_same(probes, checking.interpreter(reopened), "saved model")
 
-        tensors = {**model.parameters, **{blob + _DEFAULT: array for blob, array in self.defaults.items()}}
-        FORMAT.write(folder, contents, tensors, files, check)
+        tensors = {**self.parameters, **{blob + _DEFAULT: array for blob, array in self.defaults.items()}}
+        FORMAT.write(folder, contents, tensors, {**files, NET_FILE: net}, check)
 
     def require_finite(self) -> None:
         """Refuse NaN and infinite parameters, other than lone constants and values that are only compared."""
@@ -169,11 +176,14 @@ class SavedModel:
 
     def folded(self, probes: Iterable[checking.Probe]) -> SavedModel:
         """With constants and batch norm folded, if the probes show that this keeps the scores."""
-        net, parameters = fold(self.net, self.parameters, [leaf.blob for leaf in self.input_leaves])
-        model = replace(self, net=net, parameters=parameters)
+        model = self._folded()
         score = checking.interpreter(model)
         verdicts = [checking.agree(p.expected, score(p.arrays)) for p in probes]
         return model if verdicts and all(verdicts) else self
+
+    def _folded(self) -> SavedModel:
+        net, parameters = fold(self.net, self.parameters, [leaf.blob for leaf in self.input_leaves])
+        return replace(self, net=net, parameters=parameters)
 
     @cached_property
     def input_leaves(self) -> list[Leaf]:

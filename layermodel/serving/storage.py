@@ -3,9 +3,11 @@
 import glob
 import hashlib
 import json
+import math
 import os
 import secrets
 import shutil
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -26,6 +28,7 @@ type PathLike = str | os.PathLike[str]
 MANIFEST, TENSORS = "manifest.json", "tensors.safetensors"
 _DESKTOP_LITTER = {".DS_Store", "Thumbs.db"}
 _TILE = (127, 511)  # 64-bit words; fits the L2 cache, and with odd sides a change to every word cannot cancel
+_TILES_MAPPED = 64  # at a time, so that a large file does not count as the process's memory
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,7 @@ class FolderFormat:
         contents: Mapping[str, Any],
         tensors: Mapping[str, Array],
         files: Mapping[str, bytes] | None = None,
-        check: Callable[[Path], object] | None = None,
+        check: Callable[[Path], object] = lambda draft: None,
         add: Callable[[Path], Iterable[str]] = lambda draft: (),
     ) -> None:
         """Store the folder whole or not at all. `check` sees it before it takes the target's place.
@@ -85,18 +88,19 @@ class FolderFormat:
             write_tensors(draft / TENSORS, tensors)
             for name, data in files.items():
                 (draft / name).write_bytes(data)
-            manifest = {
-                "format": f"layermodel {self.kind}",
-                "version": self.version,
-                "written_by": __version__,
-                "files": {name: _describe(draft / name) for name in (TENSORS, *files, *add(draft))},
-                "contents": contents,
-            }
-            (draft / MANIFEST).write_text(json.dumps(manifest | {"checksum": _digest(manifest)}, indent=1))
-            if check:
-                check(draft)
-            for path in (*draft.iterdir(), draft):
-                _flush(path)
+            names = (TENSORS, *files, *add(draft))
+            with _flushing([draft / name for name in names]):
+                manifest = {
+                    "format": f"layermodel {self.kind}",
+                    "version": self.version,
+                    "written_by": __version__,
+                    "files": {name: _describe(draft / name) for name in names},
+                    "contents": contents,
+                }
+                manifest["checksum"] = _digest(manifest)
+                (draft / MANIFEST).write_text(json.dumps(manifest, indent=1))
+                with _flushing([draft / MANIFEST, draft]):
+                    check(draft)
             _swap(draft, self.check_destination(target))
 
     def read(self, folder: PathLike, verify: bool = True) -> StoredFolder:
@@ -182,12 +186,15 @@ def replacing_file(path: PathLike) -> Iterator[Path]:
 
 def checksum(path: Path) -> str:
     """SHA-256 of each tile's row and column sums: ten times as fast as hashing a table's every byte."""
-    digest, tile = hashlib.sha256(), np.empty(_TILE, "<u8")
-    buffer = tile.reshape(-1).view(np.uint8)
+    digest, tile_bytes = hashlib.sha256(), 8 * math.prod(_TILE)
+    tiles = path.stat().st_size // tile_bytes
     with path.open("rb") as file:
-        while (size := file.readinto(buffer.data)) == len(buffer):
-            digest.update(np.concatenate([tile.sum(0), tile.sum(1)]).astype("<u8").tobytes())
-    digest.update(buffer[:size].tobytes())
+        for first in range(0, tiles, _TILES_MAPPED):
+            shape = (min(_TILES_MAPPED, tiles - first), *_TILE)
+            for tile in np.asarray(np.memmap(file, "<u8", "r", first * tile_bytes, shape)):
+                digest.update(np.concatenate([tile.sum(0), tile.sum(1)], dtype="<u8").data)
+        file.seek(tiles * tile_bytes)
+        digest.update(file.read())
     return digest.hexdigest()
 
 
@@ -278,6 +285,29 @@ def _swap(draft: Path, target: Path) -> None:
             previous.rename(target)
     _flush(target.parent)
     shutil.rmtree(previous, ignore_errors=True)
+
+
+@contextmanager
+def _flushing(paths: Iterable[Path]) -> Iterator[None]:
+    """The disk takes the files while the block runs. It has them all once the block has succeeded."""
+    errors: list[Exception] = []
+
+    def flush() -> None:
+        try:
+            for path in paths:
+                _flush(path)
+        except Exception as error:
+            errors.append(error)
+
+    # Not an executor, which takes no work once the main thread has ended.
+    thread = threading.Thread(target=flush)
+    thread.start()
+    try:
+        yield
+    finally:
+        thread.join()
+    if errors:
+        raise errors[0]
 
 
 def _flush(path: Path) -> None:

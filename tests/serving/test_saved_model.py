@@ -1,3 +1,5 @@
+import errno
+import hashlib
 import json
 import mmap
 import shutil
@@ -140,6 +142,15 @@ def test_the_checksum_of_a_large_file_sees_flips_swaps_and_negation(tmp_path):
     assert len(sums) == 5
 
 
+@pytest.mark.parametrize(("tiles", "rest"), [(0, 0), (0, 9), (2, 0), (3, 1001)])
+def test_the_checksum_is_the_documented_one(tmp_path, monkeypatch, tiles, rest):
+    monkeypatch.setattr(storage, "_TILES_MAPPED", 2)
+    words = np.random.default_rng(0).integers(0, 2**64, (tiles, 127, 511), np.uint64)
+    (tmp_path / "file").write_bytes(words.tobytes() + b"x" * rest)
+    sums = np.concatenate([words.sum(1), words.sum(2)], 1)
+    assert storage.checksum(tmp_path / "file") == hashlib.sha256(sums.tobytes() + b"x" * rest).hexdigest()
+
+
 def test_without_verifying_only_the_tensors_contents_go_unchecked(folder):
     data = bytearray((folder / "tensors.safetensors").read_bytes())
     data[-1] ^= 1
@@ -267,6 +278,27 @@ def test_a_failed_save_leaves_the_earlier_model(model, folder, monkeypatch):
         model.save(folder)
     np.testing.assert_array_equal(scores(folder), expected)
     assert [path.name for path in folder.parent.iterdir()] == ["model"]
+
+
+def test_a_disk_that_fails_in_flushing_leaves_the_earlier_model(model, folder, monkeypatch):
+    def flush(path):
+        if path.name == "tensors.safetensors":
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(storage, "_flush", flush)
+    with pytest.raises(OSError, match="No space"):
+        replace(model, metadata={}).save(folder)
+    assert SavedModel.load(folder).metadata == model.metadata
+    assert [path.name for path in folder.parent.iterdir()] == ["model"]
+
+
+def test_a_model_that_folding_would_change_is_stored_unfolded(model, tmp_path, monkeypatch):
+    def faulty(net, parameters, fields):
+        return net, {name: array * 2 for name, array in parameters.items()}
+
+    monkeypatch.setattr(saved_model, "fold", faulty)
+    model.save(tmp_path / "model")
+    np.testing.assert_array_equal(scores(tmp_path / "model"), Predictor.from_model(model).predict(ROWS)[0])
 
 
 def test_a_process_killed_between_the_renames_loses_nothing(model, folder):

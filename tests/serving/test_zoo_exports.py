@@ -16,7 +16,7 @@ from layermodel.data import open_source, prepare
 from layermodel.interop.onnx import export
 from layermodel.runtime.program import Program
 from layermodel.serving import quantize
-from layermodel.serving.samples import made_up_batches
+from layermodel.serving.checking import probes
 from tests.serving.models import ITEM_SIDE, SHOP_FEATURES, USER_SIDE, onnx_feed, shop_rows
 
 ITEM_TOWER = [*ITEM_SIDE, "city", "city x item"]  # a cross and its columns must share a tower
@@ -130,7 +130,7 @@ def test_tables_are_quantised_and_vocabularies_are_not(trainers, name):
 
 def test_made_up_rows_resemble_those_of_training(trainers):
     predictor = trainers["fm"].predictor()
-    batch = dict(zip(predictor.input_names, made_up_batches(predictor.model)[0]))
+    batch = dict(zip(predictor.input_names, probes(predictor.model, None)[0].arrays))
     assert {"Köln", "Lima", "東京", ""} < set(batch["city"]) and 0 in batch["history:lengths"]
     assert np.isnan(batch["age"]).any() and 16 < np.nanmin(batch["age"]) < np.nanmax(batch["age"]) < 25
 
