@@ -4,13 +4,16 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Protocol
 
-_In = TypeVar("_In")
-_Out = TypeVar("_Out")
-
-# Each worker holds a chunk, so their number also bounds memory.
+# Each# Each worker holds a chunk, so their number also bounds memory.
 WORKERS = min(os.cpu_count() or 1, 4)
+
+
+class Spread(Protocol):
+    """An ordered `map`. `work` has no side effects, and returns only plain data, arrays and tables."""
+
+    def __call__[In, Out](self, work: Callable[[In], Out], items: Iterable[In], /) -> Iterator[Out]: ...
 
 
 def ahead[In, Out](work: Callable[[In], Out], items: Iterable[In], workers: int = WORKERS) -> Iterator[Out]:

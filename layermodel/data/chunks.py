@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from layermodel.data.columns import Column, dictionary_encoded, is_text
+from layermodel.data.columns import Column, dictionary_encoded, is_text, whole
 from layermodel.data.names import match_columns
 from layermodel.graph import Array
 
@@ -48,9 +48,7 @@ class Chunk:
 
     def coded(self) -> Chunk:
         """With each distinct text listed once, for rows that will be read several times."""
-        arrays = [
-            dictionary_encoded(c).combine_chunks() if is_text(c.type) else c for c in self.table.columns
-        ]
+        arrays = [dictionary_encoded(whole(c)) if is_text(c.type) else c for c in self.table.columns]
         return replace(self, table=pa.table(arrays, self.table.column_names))
 
     def compacted(self) -> Chunk:
@@ -64,3 +62,6 @@ class Chunk:
         """The named columns, spelt as they are asked for."""
         found = match_columns(names, self.table.column_names, self.source)
         return replace(self, table=self.table.select(found).rename_columns(list(names)))
+
+
+type Numbered = tuple[Chunk, Array]  # rows, and their positions in their source

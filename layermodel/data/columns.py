@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 from unicodedata import normalize
 
@@ -12,13 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from layermodel.data import values
+from layermodel.data.keys import KeyTable, Spans, Texts, dictionary_of
 from layermodel.data.limits import MAX_LIST
 from layermodel.data.names import shown
 from layermodel.data.specs import LIST_KINDS, FeatureSpec
 from layermodel.data.values import MISSING_ID, BadValue
 from layermodel.errors import DataError
 from layermodel.graph import Array
-from layermodel.ops.primitives.strings import CodedStrings
 
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
@@ -29,7 +29,21 @@ def is_text(type: Any) -> bool:
 
 
 def dictionary_encoded(text: Any) -> Any:
-    return text if pa.types.is_dictionary(text.type) else text.cast(pa.large_string()).dictionary_encode()
+    if pa.types.is_dictionary(text.type):
+        return text
+    text = text.cast(pa.large_string()) if pa.types.is_string_view(text.type) else text
+    if not text.null_count:
+        return dictionary_of(Spans.of(text))
+    return dictionary_of(Spans.of(text.fill_null("")), text.is_null().to_numpy(zero_copy_only=False))
+
+
+def whole(array: Any) -> Any:
+    """An Arrow array in one piece."""
+    if not isinstance(array, pa.ChunkedArray):
+        return array
+    if array.num_chunks == 1:
+        return array.chunk(0)
+    return (array.cast(pa.large_string()) if array.type == pa.string() else array).combine_chunks()
 
 
 def matches(strings: Any, pattern: str) -> Array:
@@ -40,8 +54,7 @@ class Column:
     """One column of a chunk. `where` turns a position into words such as "train.csv, row 7"."""
 
     def __init__(self, array: Any, name: str, where: Callable[[int], str], decimal: str | None) -> None:
-        if isinstance(array, pa.ChunkedArray):
-            array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+        array = whole(array)
         if pa.types.is_dictionary(array.type) and not is_text(array.type):
             array = array.dictionary_decode()
         self.array, self.name, self.where, self.decimal = array, name, where, decimal
@@ -57,7 +70,7 @@ class Column:
             raise self.refuse(int(np.argmin(good)), problem)
 
     @cached_property
-    def coded(self) -> CodedStrings:
+    def coded(self) -> Texts:
         """Text as `to_text` tidies it, and nulls as empty text. Each value is listed once, used or not."""
         array = dictionary_encoded(self.array)
         if len(array.dictionary) > len(array):  # most were used only by rows that have been filtered out
@@ -65,17 +78,20 @@ class Column:
             array = pa.DictionaryArray.from_arrays(
                 used.indices, array.dictionary.take(used.dictionary), safe=False
             )
-        listed, codes = array.dictionary.cast(pa.large_string()), array.indices
-        distinct = pc.utf8_trim_whitespace(listed)
-        if codes.null_count or distinct.null_count:
+        listed, codes = array.dictionary, array.indices
+        listed = listed if pa.types.is_large_string(listed.type) else listed.cast(pa.large_string())
+        data = Spans.of(listed).data
+        is_ascii, has_nulls = data.max(initial=0) < 128, codes.null_count or listed.null_count
+        distinct = listed if is_ascii and data.min(initial=127) > 32 else pc.utf8_trim_whitespace(listed)
+        if has_nulls:
             codes = codes.cast(pa.int32()).fill_null(len(distinct))
             distinct = pa.concat_arrays([distinct.fill_null(""), pa.array([""], distinct.type)])
-        if np.frombuffer(distinct.buffers()[2] or b"", np.uint8).max(initial=0) > 127:
+        if not is_ascii:
             foreign = pc.invert(pc.string_is_ascii(distinct))
             composed = [normalize("NFC", text) for text in distinct.filter(foreign).to_pylist()]
             distinct = pc.replace_with_mask(distinct, foreign, pa.array(composed, distinct.type))
-        coded = CodedStrings(distinct, codes.to_numpy())
-        return coded if distinct.equals(listed) else _merged(coded)
+        coded = Texts(distinct, codes.to_numpy())
+        return coded if distinct is listed or distinct.equals(listed) else coded.merged()
 
     def numbers(self, missing: Collection[str] = ()) -> Array:
         """float64, with NaN for a missing value."""
@@ -109,17 +125,17 @@ class Column:
             ids = np.array(self._each(convert), np.int64)
         return np.where(np.isin(ids, _numeric(missing)), MISSING_ID, ids) if missing else ids
 
-    def texts(self, missing: Collection[str] = ()) -> CodedStrings:
+    def texts(self, missing: Collection[str] = ()) -> Texts:
         """Categories, each distinct one once, with empty text for a missing value."""
         if not self.is_text:
             return self.like(self._as_strings()).texts(missing)
-        distinct, words = self.coded.distinct, {*values.MISSING_TEXT, *missing} - {""}
-        lengths = pc.binary_length(distinct).to_numpy()
-        if ((lengths > 0) & (lengths <= max(len(word.encode()) for word in words))).any():
-            gaps = pc.is_in(distinct, pa.array(list(words), distinct.type))
-            if pc.any(gaps).as_py():
-                emptied = pc.if_else(gaps, pa.scalar("", distinct.type), distinct)
-                return _merged(CodedStrings(emptied, self.coded.codes))
+        distinct, (words, longest) = self.coded.distinct, _gap_words(tuple(missing))
+        spans = Spans.of(distinct)
+        lengths = spans.ends - spans.starts
+        short = np.flatnonzero((lengths > 0) & (lengths <= longest))
+        if (words.find(Spans(spans.data, spans.starts[short], spans.ends[short])) >= 0).any():
+            emptied = pc.if_else(words.find(spans) >= 0, pa.scalar("", distinct.type), distinct)
+            return Texts(emptied, self.coded.codes).merged()
         return self.coded
 
     def items(self, separator: str | None) -> tuple[Array, Column]:
@@ -221,10 +237,11 @@ class Column:
                 zero_copy_only=False
             )
         parsed = np.zeros(len(distinct), dtype)
-        parsed[plain] = distinct.filter(plain).cast(pa.from_numpy_dtype(dtype)).to_numpy()
         others = np.flatnonzero(~plain)
+        written = distinct.filter(plain) if len(others) else distinct
+        parsed[plain] = written.cast(pa.from_numpy_dtype(dtype)).to_numpy()
         problems = {}
-        for code, text in zip(others.tolist(), distinct.take(others).to_pylist()):
+        for code, text in zip(others.tolist(), distinct.take(others).to_pylist() if len(others) else ()):
             try:
                 parsed[code] = convert(text)
             except BadValue as problem:
@@ -252,9 +269,12 @@ class Column:
                 raise self.refuse(position, problem) from None
 
 
-def _merged(strings: CodedStrings) -> CodedStrings:
-    merged = strings.distinct.dictionary_encode()
-    return CodedStrings(merged.dictionary, merged.indices.to_numpy()[strings.codes])
+@lru_cache
+def _gap_words(missing: tuple[str, ...]) -> tuple[KeyTable, int]:
+    """The texts that mean a gap, and the length in bytes of the longest."""
+    table, words = KeyTable(), Spans.of(pa.array([*values.MISSING_TEXT, *missing]))
+    table.add(words)
+    return table, int((words.ends - words.starts).max())
 
 
 def _filled(array: Any, dtype: Any, gap: float) -> Array:

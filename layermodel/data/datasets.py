@@ -9,18 +9,19 @@ from __future__ import annotations
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from layermodel.data.background import ahead
+from layermodel.data.batching import offsets_of, plan_batches, ranges
 from layermodel.data.shelf import Shelf
 from layermodel.data.splitting import uniform
 from layermodel.errors import ModelError
 from layermodel.graph import Array
 
-PART_BYTES = 1 << 26
+PART_BYTES = 1 << 25
 _TARGETS = ("labels", "weight", "group", "row")
 
 
@@ -33,7 +34,7 @@ class Batch:
     weight: Array | None  # float32 [B]
     group: Array | None  # int64 [B]
     row: Array  # int64 [B]: positions in the source
-    group_lengths: Array | None  # int32 [groups], if groups are kept whole
+    size: int  # of the whole batch, of which these rows may be one process's share
 
     def __len__(self) -> int:
         return len(self.row)
@@ -55,11 +56,11 @@ class Block:
 
     @cached_property
     def offsets(self) -> dict[str, Array]:
-        return {name: _offsets(self.arrays[name]) for name in self._lengths_of.values()}
+        return {name: offsets_of(self.arrays[name]) for name in self._lengths_of.values()}
 
     def take(self, rows: Array) -> Block:
         items = {
-            name: _ranges(offsets[rows], self.arrays[name][rows]) for name, offsets in self.offsets.items()
+            name: ranges(offsets[rows], self.arrays[name][rows]) for name, offsets in self.offsets.items()
         }
         picks = {name: items[lengths] for name, lengths in self._lengths_of.items()}
         return Block({name: array.take(picks.get(name, rows), 0) for name, array in self.arrays.items()})
@@ -76,18 +77,8 @@ def _bytes_of(array: Array) -> Any:
     return array.reshape(-1).view(np.uint8).data
 
 
-def _offsets(lengths: Array) -> Array:
-    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
-
-
-def _ranges(starts: Array, lengths: Array) -> Array:
-    """start, start + 1, ... for each start and length."""
-    offsets = _offsets(lengths)
-    return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
-
-
 class Dataset:
-    """Encoded rows. `counts` says how often they use each table row, and `label_means` are weighted."""
+    """Encoded rows. `counts` are training rows' uses of each table row, and `label_means` are weighted."""
 
     def __init__(
         self, table_rows: int, labels: int, expected_rows: int, mixed: bool, whole_groups: bool
@@ -99,7 +90,7 @@ class Dataset:
         self._sizes: list[int] = []
         self._only_part: Block | None = None
         self._label_sums, self._total_weight, self._open_bytes = np.zeros(labels), 0.0, 0
-        self.counts = np.zeros(table_rows, np.int64)
+        self.counts = np.zeros(table_rows * mixed, np.int64)
         self.checksum = 0
 
     def __len__(self) -> int:
@@ -119,12 +110,12 @@ class Dataset:
             count = len(self._parts) or 1 + size * self._expected_rows // len(block) // PART_BYTES
             keys = block.arrays["group" if self._whole_groups else "row"]
             owner = (uniform(keys, 0, 2) * count).astype(np.min_scalar_type(count))
-            bounds = _offsets(np.bincount(owner, minlength=count))
+            bounds = offsets_of(np.bincount(owner, minlength=count))
             block = block.take(np.argsort(owner, kind="stable")) if count > 1 else block
             pieces = {part: (bounds[part], bounds[part + 1]) for part in range(count)}
         else:
-            self._open_bytes += size
-            count = max(len(self._parts) + (self._open_bytes > PART_BYTES), 1)
+            self._open_bytes += size  # nothing is shuffled, so small parts do as well
+            count = max(len(self._parts) + (self._open_bytes > PART_BYTES // 4), 1)
             self._open_bytes = self._open_bytes if count == len(self._parts) else size
             pieces = {count - 1: (0, len(block))}
         for _ in range(len(self._parts), count):
@@ -150,16 +141,16 @@ class Dataset:
         epoch: int = 0,
         start: int = 0,
         rank: int = 0,
-        world_size: int = 1,
+        processes: int = 1,
     ) -> Iterator[Batch]:
         """One epoch from its batch `start` on, shuffled if there is a seed. The last of each part is short.
 
-        Process `rank` gets its share of each batch, which may be empty, so that all take the same steps.
+        Process `rank` gathers only its share of each batch, which may be empty or split a group.
         """
-        if batch_size < 1 or min(start, epoch, rank) < 0 or rank >= world_size:
+        if batch_size < 1 or min(start, epoch, rank) < 0 or rank >= processes:
             raise ModelError(
-                f"Batches need batch_size >= 1, start >= 0, epoch >= 0 and 0 <= rank < world_size, but got "
-                f"{batch_size}, {start}, {epoch}, and rank {rank} of {world_size}."
+                f"Batches need batch_size >= 1, start >= 0, epoch >= 0 and 0 <= rank < processes, but got "
+                f"{batch_size}, {start}, {epoch}, and rank {rank} of {processes}."
             )
         order = [part for part, size in enumerate(self._sizes) if size]
         entropy = None if seed is None else [seed % (1 << 64), epoch]
@@ -169,35 +160,33 @@ class Dataset:
             order and not self._whole_groups and start >= (count := -(-self._sizes[order[0]] // batch_size))
         ):
             start, order = start - count, order[1:]
-        for block, groups in ahead(lambda part: self._arranged(part, entropy), order, workers=1):
-            cuts = np.append(np.arange(0, len(block), batch_size), len(block))
-            cuts = (cuts if groups is None else np.unique(np.searchsorted(groups, cuts))).tolist()
-            for first, end in zip(cuts[start:], cuts[start + 1 :]):
-                first, end = (first + (end - first) * share // world_size for share in (rank, rank + 1))
-                lengths = None if groups is None else np.diff(groups[first : end + 1]).astype(np.int32)
-                arrays = (
-                    block.slice(first, end) if groups is None else block.slice(groups[first], groups[end])
-                )
+        arrange = partial(self._arranged, entropy, batch_size, rank, processes)
+        for block, cuts, sizes in ahead(arrange, order, workers=1):
+            for first, end, size in zip(cuts[start:], cuts[start + 1 :], sizes[start:]):
+                arrays = block.slice(first, end)
                 labels, weight, group, row = (arrays.pop(name, None) for name in _TARGETS)
-                yield Batch(arrays, labels, weight, group, row, lengths)
-            start = max(start - (len(cuts) - 1), 0)
+                yield Batch(arrays, labels, weight, group, row, size)
+            start = max(start - len(sizes), 0)
 
     def close(self) -> None:
         self._shelf.close()
         self._only_part = None
 
-    def _arranged(self, part: int, entropy: list[int] | None) -> tuple[Block, Array | None]:
-        """A part in this epoch's order, and the offsets of its groups if they are kept whole."""
+    def _arranged(
+        self, entropy: list[int] | None, batch_size: int, rank: int, processes: int, part: int
+    ) -> tuple[Block, list[int], list[int]]:
+        """A process's rows of a part in this epoch's order, its cuts between batches, and their sizes."""
         block = self._only_part or self._loaded(part)
         if len(self._parts) == 1:
             self._only_part = block
-        random = entropy and np.random.default_rng([*entropy, 1 + part])
-        if not self._whole_groups:
-            return block.take(random.permutation(len(block))) if random else block, None
-        _, first, group_of = np.unique(block.arrays["group"], return_index=True, return_inverse=True)
-        place = np.argsort(np.argsort(first))[group_of]
-        place = random.permutation(len(first))[place] if random else place
-        return block.take(np.argsort(place, kind="stable")), _offsets(np.bincount(place))
+        random = np.random.default_rng([*entropy, 1 + part]) if entropy else None
+        groups = None
+        if self._whole_groups:
+            _, first, group_of = np.unique(block.arrays["group"], return_index=True, return_inverse=True)
+            groups = np.argsort(np.argsort(first))[group_of]
+        plan = plan_batches(len(block), groups, batch_size, random, rank, processes)
+        as_it_is = not random and groups is None and processes == 1
+        return block if as_it_is else block.take(plan.order), plan.cuts.tolist(), plan.sizes.tolist()
 
     def _loaded(self, part: int) -> Block:
         pieces = np.array(self._parts[part])
@@ -211,7 +200,7 @@ class Dataset:
         return Block(dict(zip(self._empty, arrays)))
 
     def _tally(self, arrays: dict[str, Any]) -> None:
-        for name, array in arrays.items():
+        for name, array in arrays.items() if self._mixed else ():
             if name in ("ids", "number_ids") or (name.startswith("lists:") and array.dtype == np.int64):
                 np.add.at(self.counts, array.ravel(), 1)
         weight = arrays["weight"].astype(np.float64) if "weight" in arrays else np.ones(len(arrays["row"]))

@@ -6,12 +6,14 @@ import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 
-from layermodel.data.background import ahead
-from layermodel.data.chunks import Chunk
+from layermodel.data.background import Spread, ahead
+from layermodel.data.chunks import Chunk, Numbered
 from layermodel.data.datasets import Block, Dataset
 from layermodel.data.encoding import Encoder
 from layermodel.data.features import Features
@@ -27,7 +29,7 @@ from layermodel.errors import DataError, ModelError
 from layermodel.graph import Array
 
 Progress = Callable[[str, int], None]
-Numbered = tuple[Chunk, Array]  # rows, and their positions in their source
+Selection = Callable[[Numbered], Numbered]
 
 SAMPLE_ROWS, _SAMPLE_CELLS = 20_000, 1 << 22
 
@@ -37,10 +39,12 @@ class Prepared:
 
     train: Dataset
 
-    def __init__(self, features: Features, whole_groups: bool, notes: list[str], progress: Progress) -> None:
+    def __init__(
+        self, features: Features, whole_groups: bool, notes: list[str], progress: Progress, spread: Spread
+    ) -> None:
         self.features, self.spec, self.notes = features, features.spec, notes
         self.valid: Dataset | None = None
-        self._whole_groups, self._progress = whole_groups, progress
+        self._whole_groups, self._progress, self._spread = whole_groups, progress, spread
         self._datasets: list[Dataset] = []
         self._encoders: dict[bool, Encoder] = {}
         self._sample: list[Chunk] = []
@@ -63,41 +67,44 @@ class Prepared:
 
     def encode(self, source: Any) -> Dataset:
         """More rows, such as a test set, encoded as the validation rows are."""
-        with closing(Spool()) as spool:
-            for chunk in open_source(source, trained=self.spec).chunks(self._needed()):
-                spool.add(chunk)
-            return self._encoded(spool, spool.rows, training=False)
+        return self._read(open_source(source, trained=self.spec), sampled=False)
 
     def valid_sample(self, rows: int) -> Any:
         """Up to 20,000 raw validation rows, or training rows if there are none, as an Arrow table."""
         table = combined(self._sample, self._sample[0].table.column_names)
         return table.take(np.sort(np.argsort(uniform(np.arange(len(table)), 0, 3))[:rows]))
 
-    def _needed(self) -> list[str]:
-        return [*(feature.name for feature in self.spec.served), *target_columns(self.spec)]
+    def _read(self, source: Source, sampled: bool) -> Dataset:
+        needed = [*(feature.name for feature in self.spec.served), *target_columns(self.spec)]
+        with closing(Spool()) as spool:
+            for chunk in source.chunks(needed, self._spread):
+                spool.add(chunk)
+            return self._encoded(spool, lambda item: item, spool.rows, training=False, sampled=sampled)
 
-    def _sampled(self, chunks: Iterable[Numbered], rows: int) -> Iterator[Numbered]:
-        for chunk, positions in chunks:
-            share = min(SAMPLE_ROWS, _SAMPLE_CELLS // chunk.table.num_columns) / rows
-            self._sample.append(chunk.filter(uniform(positions, 0, 4) < share).compacted())
-            yield chunk, positions
-
-    def _encoded(self, chunks: Iterable[Numbered], rows: int, training: bool) -> Dataset:
+    def _encoded(self, spool: Spool, select: Selection, rows: int, training: bool, sampled: bool) -> Dataset:
+        """About `rows` rows that `select` picks from the spool. If `sampled`, some are also kept raw."""
         reads_more = training and any(feature.serving_value is not None for feature in self.spec.features)
         if reads_more not in self._encoders:
             self._encoders[reads_more] = Encoder(self.features, reads_more)
 
-        def encode(item: Numbered) -> Block:
-            chunk, positions = item
+        def encode(item: Numbered) -> tuple[dict[str, Array], tuple[Any, ...] | None] | None:
+            chunk, positions = select(item)
+            if not len(chunk):
+                return None
             targets = {
                 name: x for name, x in read_targets(chunk, self.spec)._asdict().items() if x is not None
             }
-            return Block(self._encoders[reads_more](chunk) | targets | {"row": positions})
+            arrays = self._encoders[reads_more](chunk) | targets | {"row": positions}
+            if not sampled:
+                return arrays, None
+            share = min(SAMPLE_ROWS, _SAMPLE_CELLS // chunk.table.num_columns) / rows
+            return arrays, tuple(vars(chunk.filter(uniform(positions, 0, 4) < share).compacted()).values())
 
         dataset = Dataset(self.features.rows, len(self.spec.labels), rows, training, self._whole_groups)
         self._datasets.append(dataset)
-        for block in ahead(encode, chunks):
-            dataset.add(block)
+        for arrays, sample in filter(None, self._spread(encode, spool)):
+            dataset.add(Block(arrays))
+            self._sample += [Chunk(*sample)] if sample else []
             self._progress("encoding", sum(map(len, self._datasets)))
         return dataset
 
@@ -122,6 +129,7 @@ def prepare(
     max_vocabulary: int = 1 << 19,
     like: DataSpec | None = None,
     progress: Progress | None = None,
+    spread: Spread = ahead,
 ) -> Prepared:
     """Turn raw rows into fitted features and encoded batches. The same input gives the same bits.
 
@@ -130,6 +138,7 @@ def prepare(
     other rows only. `task` and `positive` may be mappings by label. `features` and `categorical` override
     inferred types, and `like` keeps those of an earlier model. `negative_rate` is the share of negative
     training rows to keep. A column with more than `max_vocabulary` different values is hashed.
+    `spread` maps the work on each chunk over threads or processes.
     """
     source, report = open_source(source), progress or (lambda stage, rows: None)
     weight, group, time = (name and source.find(name) for name in (weight, group or source.group, time))
@@ -145,9 +154,8 @@ def prepare(
         shape = DataSpec((), tuple(label.placeholder for label in labels), columns=source.own_columns)
         valid = open_source(valid, trained=shape)
         match_columns([name for name in roles if name != time], valid.columns, valid.name)
-    with ExitStack() as spools, ExitStack() as unless_done:
-        spool = spools.enter_context(closing(Spool()))
-        for chunk in map(Chunk.coded, source.chunks([*inference.columns, *roles])):
+    with closing(Spool()) as spool, ExitStack() as unless_done:
+        for chunk in map(Chunk.coded, source.chunks([*inference.columns, *roles], spread)):
             for observer in labels:
                 observer.add(chunk)
             inference.add(chunk)
@@ -163,31 +171,35 @@ def prepare(
             )
         split = ValidationSplit(spool, spec, valid_share, seed) if valid is None and valid_share else None
 
-        def rows(held_out: bool, rate: float = 1.0) -> Iterator[Numbered]:
-            for chunk, positions in spool:
-                keep = split.held_out(chunk, positions) == held_out if split else np.ones(len(chunk), bool)
-                if rate < 1:
-                    keep &= (read_label(chunk, spec.labels[0]) == 1) | (uniform(positions, seed, 5) < rate)
-                if keep.any():
-                    yield chunk.filter(keep), positions[keep]
+        def select(item: Numbered, held_out: bool = False, rate: float = 1.0) -> Numbered:
+            chunk, positions = item
+            keep = split.held_out(chunk, positions) == held_out if split else np.ones(len(chunk), bool)
+            if rate < 1:
+                keep &= (read_label(chunk, spec.labels[0]) == 1) | (uniform(positions, seed, 5) < rate)
+            return chunk.filter(keep), positions[keep]
 
         held = max(round(spool.rows * valid_share), 1) if split else 0
-        fitted = fit_features(spec, _reported(rows(False), report), max(spool.rows - held, 1), max_vocabulary)
-        prepared = unless_done.enter_context(Prepared(fitted, whole_groups, inference.notes, report))
+        rows = max(spool.rows - held, 1)
+        fitted = fit_features(spec, _reported(spool, report), select, rows, max_vocabulary, spread)
+        _return_free_memory()
+        prepared = unless_done.enter_context(Prepared(fitted, whole_groups, inference.notes, report, spread))
         if valid is not None:
-            given = spools.enter_context(closing(Spool()))
-            for chunk in valid.chunks(prepared._needed()):
-                given.add(chunk)
-            if not given.rows:
+            prepared.valid = prepared._read(valid, sampled=True)
+            if not prepared.valid:
                 raise DataError(f"{valid.name} has no rows.")
-            prepared.valid = prepared._encoded(prepared._sampled(given, given.rows), given.rows, False)
         elif split:
-            prepared.valid = prepared._encoded(prepared._sampled(rows(True), held), held, False)
-        training = rows(False, negative_rate)
-        training = prepared._sampled(training, spool.rows) if prepared.valid is None else training
-        prepared.train = prepared._encoded(training, spool.rows - held, True)
+            prepared.valid = prepared._encoded(spool, partial(select, held_out=True), held, False, True)
+        training = partial(select, rate=negative_rate)
+        prepared.train = prepared._encoded(spool, training, rows, True, prepared.valid is None)
         unless_done.pop_all()
+    _return_free_memory()
     return prepared
+
+
+def _return_free_memory() -> None:
+    """Each allocator keeps what one stage has freed, where the other cannot use it for the next."""
+    for pool in pa.default_memory_pool(), pa.system_memory_pool():
+        pool.release_unused()
 
 
 def _reported(chunks: Iterable[Numbered], report: Progress) -> Iterator[Numbered]:

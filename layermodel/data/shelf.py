@@ -13,7 +13,7 @@ import pyarrow as pa
 from layermodel.data.chunks import Chunk
 from layermodel.errors import DataError, ModelError
 
-MEMORY_BUDGET = 1 << 26  # bytes
+MEMORY_BUDGET = 1 << 24  # bytes
 
 
 class Shelf:

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from layermodel.data.background import Spread, ahead
 from layermodel.data.chunks import Chunk
 from layermodel.data.columns import Column
 from layermodel.data.names import folded, match_columns, natural_order
@@ -121,7 +122,7 @@ class Source:
         check_columns(self.name, source.columns)
         return source
 
-    def chunks(self, columns: Sequence[str] | None = None) -> Iterator[Chunk]:
+    def chunks(self, columns: Sequence[str] | None = None, spread: Spread = ahead) -> Iterator[Chunk]:
         """The rows in order, a bounded number at a time. Columns are spelt as they are asked for."""
         wanted = list(dict.fromkeys(self.columns if columns is None else columns))
         found = match_columns(wanted, self.columns, self.name)
@@ -130,7 +131,10 @@ class Source:
         done = 0
         for reader in self._readers:
             spelt = match_columns(own, reader.columns, reader.name)
-            for chunk in reader.chunks(spelt):
+            read = (
+                reader.chunks(spelt, spread) if isinstance(reader, DelimitedReader) else reader.chunks(spelt)
+            )
+            for chunk in read:
                 arrays = dict(zip(own, chunk.table.select(spelt).columns))
                 for table in self._joined:
                     keys = Column(arrays[table.key], table.key, chunk.where, chunk.decimal)

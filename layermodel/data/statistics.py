@@ -1,17 +1,17 @@
 """Vocabularies and number statistics, fitted on the training rows in bounded memory."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
-from layermodel.data.background import ahead
-from layermodel.data.chunks import Chunk
+from layermodel.data.background import Spread, ahead
+from layermodel.data.chunks import Numbered
 from layermodel.data.features import Features
+from layermodel.data.keys import KeyTable, Spans
 from layermodel.data.limits import MAX_ROWS
 from layermodel.data.specs import LIST_KINDS, DataSpec, FeatureSpec
 from layermodel.data.splitting import uniform
@@ -31,59 +31,64 @@ def key_leaf(feature: FeatureSpec, leaves: Sequence[Array]) -> Array:
 
 
 def _counted(keys: Array) -> tuple[Any, Array]:
-    """The distinct keys as an Arrow array, and how often each occurs."""
-    if not isinstance(keys, CodedStrings):
-        coded = pa.array(keys + 0).dictionary_encode()  # adding 0 makes -0.0 and 0.0 one key
-        keys = CodedStrings(coded.dictionary, coded.indices.to_numpy())
-    counts = np.bincount(keys.codes, minlength=len(keys.distinct))
-    return keys.distinct.filter(counts > 0), counts[counts > 0]
+    """The distinct keys, as Arrow's texts or NumPy's numbers, and how often each occurs."""
+    if isinstance(keys, CodedStrings):
+        counts = np.bincount(keys.codes, minlength=len(keys.distinct))
+        return (
+            (keys.distinct, counts)
+            if counts.all()
+            else (keys.distinct.filter(counts > 0), counts[counts > 0])
+        )
+    distinct, counts = np.unique(keys + 0, return_counts=True)  # adding 0 makes -0.0 and 0.0 one key
+    if distinct.dtype.kind == "f":
+        distinct[np.isnan(distinct)] = np.nan  # whatever its bits were
+    return distinct, counts
 
 
 class KeyCounter:
     """Counts keys exactly, and gives up once there are more than `limit` different ones."""
 
-    def __init__(self, limit: int) -> None:
-        self._limit, self._parts, self._merged, self._held = limit, list[tuple[Any, Array]](), 0, 0
-        self.overflowed = False
+    def __init__(self, dtype: str, limit: int) -> None:
+        self._dtype, self._limit, self.overflowed = dtype, limit, False
+        self._table, self._counts = KeyTable(), np.zeros(0, np.int64)
 
     def add(self, keys: Any, counts: Array) -> None:
-        if not self.overflowed:
-            self._parts.append((keys, counts))
-            self._held += len(keys)
-            # Merging only after the parts have doubled keeps the work linear.
-            if self._held > max(2 * self._merged, self._limit // 2):
-                self._merge()
+        if self.overflowed:
+            return
+        ids = self._table.add(Spans.of(keys))
+        if len(self._table) > self._limit:
+            self._table, self._counts, self.overflowed = KeyTable(), np.zeros(0, np.int64), True
+            return
+        if len(self._table) > len(self._counts):
+            self._counts = np.pad(self._counts, (0, len(self._table) * 3 // 2 - len(self._counts)))
+        np.add.at(self._counts, ids, counts)
 
     def vocabulary(self, min_count: int) -> Vocabulary | None:
-        if not self.overflowed:
-            self._merge()
         if self.overflowed:
             return None
-        keys, counts = self._parts[0]
-        keys = keys.filter(counts >= min_count)
-        if pa.types.is_large_string(keys.type):
-            return Vocabulary(*map(np.array, string_bytes(keys.take(pc.sort_indices(keys)))))
-        return Vocabulary.of(keys.to_numpy())
-
-    def _merge(self) -> None:
-        coded = pa.concat_arrays([keys for keys, _ in self._parts]).dictionary_encode()
-        counts = np.bincount(coded.indices.to_numpy(), np.concatenate([counts for _, counts in self._parts]))
-        self._merged = self._held = len(counts)
-        self.overflowed = len(counts) > self._limit
-        self._parts = [] if self.overflowed else [(coded.dictionary, counts)]
+        frequent = self._counts[: len(self._table)] >= min_count
+        if self._dtype != "string":
+            return Vocabulary.of(self._table.numbers(self._dtype)[frequent])
+        keys = self._table.texts().filter(frequent)
+        return Vocabulary(*map(np.array, string_bytes(keys.take(pc.sort_indices(keys)))))
 
 
 def fit_features(
-    spec: DataSpec, training: Iterable[tuple[Chunk, Array]], rows: int, max_vocabulary: int
+    spec: DataSpec,
+    chunks: Iterable[Numbered],
+    training: Callable[[Numbered], Numbered],
+    rows: int,
+    max_vocabulary: int,
+    spread: Spread,
 ) -> Features:
-    """`training` gives chunks with their rows' positions, and has about `rows` rows."""
+    """`training` picks a chunk's training rows, of which there are about `rows` in all."""
     numbers = spec.of_kind("number", "bucketed")
     keyed = [feature for feature in spec.of_kind("category", *LIST_KINDS) if not feature.is_hashed]
-    counters = {feature.table_name: KeyCounter(max_vocabulary) for feature in keyed}
+    counters = {feature.table_name: KeyCounter(feature.dtype, max_vocabulary) for feature in keyed}
     share = min(_SAMPLE_ROWS, _SAMPLE_CELLS // max(len(numbers), 1)) / rows
 
-    def summarise(item: tuple[Chunk, Array]) -> tuple[list[Array], list[tuple[str, Any]]]:
-        chunk, positions = item
+    def summarise(item: Numbered) -> tuple[list[Array], list[tuple[str, Any]]]:
+        chunk, positions = training(item)
         sample = chunk.select([feature.name for feature in numbers])
         sample = sample.filter(uniform(positions, 0, 1) < share) if numbers else sample
         sampled = [
@@ -102,7 +107,7 @@ def fit_features(
         return sampled, counted
 
     parts = []
-    for sampled, counted in ahead(summarise, training):
+    for sampled, counted in spread(summarise, chunks):
         parts.append(sampled)
         for table, (keys, counts) in counted:
             counters[table].add(keys, counts)

@@ -20,6 +20,7 @@ from layermodel.training import checkpoint as checkpoints
 from layermodel.training import objectives, scoring
 from layermodel.training.callbacks import ProgressBar, TensorBoard
 from layermodel.training.distributed import is_first_process
+from layermodel.training.job import current_job
 from layermodel.training.measures import Metrics
 from layermodel.training.progress import Progress, metrics_to_json
 from layermodel.training.settings import Settings, names_in
@@ -194,6 +195,7 @@ def _prepare(
         seed=settings.seed,
         like=earlier.features if earlier else None,
         progress=report,
+        spread=current_job(settings.device).spread,
     )
 
 

@@ -17,7 +17,7 @@ from layermodel.training.checkpoint import Checkpoint, copy_into
 from layermodel.training.measures import Metrics
 from layermodel.training.metrics import shortfall
 from layermodel.training.progress import Callback, Check, Progress
-from layermodel.training.rows import Rows
+from layermodel.training.rows import Batch, Rows
 
 LOSS = "trainer/loss"
 _LEAST_PATIENT_STEPS = 256  # on few rows, four checks are too short to cross a plateau
@@ -63,7 +63,7 @@ class Loop:
 
     def _run_epoch(self) -> None:
         progress, step, self._tick_at = self.now.progress, self.step, 0.0
-        for size, batch in self.rows.batches(self.batch_size, self.seed, progress.epoch, progress.batch):
+        for size, batch in self._batches():
             try:
                 loss = step(batch)[LOSS].item()
             except NonFiniteError as error:
@@ -89,6 +89,9 @@ class Loop:
                 stacklevel=1,
             )
         progress.epoch, progress.batch, progress.epoch_has_loss = progress.epoch + 1, 0, False
+
+    def _batches(self) -> Iterator[Batch]:
+        return self.rows.batches(self.batch_size, self.seed, self.now.progress.epoch, self.now.progress.batch)
 
     def _tick_is_due(self) -> bool:
         return time.monotonic() >= self._tick_at or self.interrupted

@@ -9,6 +9,7 @@ import numpy as np
 
 from layermodel import schema
 from layermodel.data import Dataset
+from layermodel.data.batching import offsets_of, plan_batches, ranges
 from layermodel.errors import ArgumentError, DataError, did_you_mean
 from layermodel.graph import Array
 from layermodel.runtime.program import as_blob
@@ -23,9 +24,18 @@ class Rows(Protocol):
     def __len__(self) -> int: ...
 
     def batches(
-        self, batch_size: int, seed: int | None = None, epoch: int = 0, start: int = 0
+        self,
+        batch_size: int,
+        seed: int | None = None,
+        epoch: int = 0,
+        start: int = 0,
+        rank: int = 0,
+        processes: int = 1,
     ) -> Iterator[Batch]:
-        """The epoch's batches from number `start` on; shuffled if there is a seed."""
+        """The epoch's batches from number `start` on; shuffled if there is a seed.
+
+        The arrays hold only the share of process `rank`, while the number of rows is that of the whole batch.
+        """
 
     def fingerprint(self) -> str:
         """Equal for equal rows."""
@@ -49,14 +59,21 @@ class ArrayRows:
         return self._rows
 
     def batches(
-        self, batch_size: int, seed: int | None = None, epoch: int = 0, start: int = 0
+        self,
+        batch_size: int,
+        seed: int | None = None,
+        epoch: int = 0,
+        start: int = 0,
+        rank: int = 0,
+        processes: int = 1,
     ) -> Iterator[Batch]:
-        order, cuts = self._plan(batch_size, None if seed is None else np.random.default_rng([seed, epoch]))
+        random = None if seed is None else np.random.default_rng([seed, epoch])
+        order, cuts, sizes = plan_batches(self._rows, self._groups, batch_size, random, rank, processes)
         together = max(_BLOCK_ROWS // batch_size, 1)
         for first in range(start, len(cuts) - 1, together):
             block = cuts[first : first + together + 1]
             leaves = list(self._take(self._record, "", order[block[0] : block[-1]], block - block[0]))
-            for i, rows in enumerate(np.diff(block).tolist()):
+            for i, rows in enumerate(sizes[first : first + together].tolist()):
                 yield rows, [array[bounds[i] : bounds[i + 1]] for array, bounds in leaves]
 
     def take(self, rows: Array) -> list[Array]:
@@ -65,18 +82,6 @@ class ArrayRows:
     def fingerprint(self) -> str:
         parts = (repr(a.tolist()).encode() if a.dtype == object else a for a in self._arrays.values())
         return " ".join(f"{zlib.crc32(part):x}" for part in parts)
-
-    def _plan(self, batch_size: int, random: np.random.Generator | None) -> tuple[Array, Array]:
-        """The order of the rows, and where in it each batch begins."""
-        if self._groups is None:
-            order = random.permutation(self._rows) if random else np.arange(self._rows)
-            return order, np.append(np.arange(0, self._rows, batch_size), self._rows)
-        groups = self._groups
-        if random:
-            groups = random.permutation(groups.max(initial=0) + 1)[groups]
-        bounds = np.append(0, np.cumsum(np.bincount(groups)))
-        cuts = bounds[np.searchsorted(bounds, np.arange(0, self._rows, batch_size))]
-        return np.argsort(groups, kind="stable"), np.unique(np.append(cuts, self._rows))
 
     def _check(self, field: schema.Field, path: str, rows: int, reason: str) -> None:
         if isinstance(field, schema.Scalar):
@@ -103,9 +108,7 @@ class ArrayRows:
             yield from self._take(child, name, rows, cuts)
             if name in self._starts:
                 lengths = self._arrays[name][rows]
-                bounds = np.append(0, np.cumsum(lengths, dtype=np.int64))
-                rows = np.repeat(self._starts[name][rows] - bounds[:-1], lengths) + np.arange(bounds[-1])
-                cuts = bounds[cuts]
+                rows, cuts = ranges(self._starts[name][rows], lengths), offsets_of(lengths)[cuts]
 
 
 def _children(field: Any, path: str) -> list[tuple[str, schema.Field]]:
@@ -181,12 +184,20 @@ class EncodedRows:
         return len(self._dataset)
 
     def batches(
-        self, batch_size: int, seed: int | None = None, epoch: int = 0, start: int = 0
+        self,
+        batch_size: int,
+        seed: int | None = None,
+        epoch: int = 0,
+        start: int = 0,
+        rank: int = 0,
+        processes: int = 1,
     ) -> Iterator[Batch]:
-        for batch in self._dataset.batches(batch_size, seed=seed, epoch=epoch, start=start):
+        for batch in self._dataset.batches(
+            batch_size, seed=seed, epoch=epoch, start=start, rank=rank, processes=processes
+        ):
             features = batch.features
             yield (
-                len(batch),
+                batch.size,
                 [*map(features.__getitem__, self._features), *(getattr(batch, x) for x in self._targets)],
             )
 

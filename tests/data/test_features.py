@@ -12,9 +12,10 @@ from sklearn.utils import murmurhash3_32
 
 from layermodel import LayerModelHelper, schema
 from layermodel.data import DataSpec, RowConverter, UnknownCounter, matching_rows, open_source, prepare
+from layermodel.data.keys import Texts
 from layermodel.errors import DataError, FormatError, ModelError
 from layermodel.layers.features import Vocabulary
-from layermodel.ops.primitives.strings import HASH, CodedStrings
+from layermodel.ops.primitives.strings import HASH
 from tests.data.helpers import everything, fitted, kinds, run_layers, served, strings
 
 
@@ -65,7 +66,7 @@ def test_hashes_are_the_same_everywhere(executor):
 )
 def test_every_way_of_hashing_agrees_with_scikit_learn(texts, number, seed):
     expected = [murmurhash3_32(text, seed, positive=True) for text in texts]
-    coded = CodedStrings(pa.array(["skipped", *texts])[1:], np.arange(len(texts)))
+    coded = Texts(pa.array(["skipped", *texts])[1:], np.arange(len(texts)))
     for column in strings(*texts), strings(*texts * 30), coded:
         assert HASH.compute(np, column, seed=seed)[: len(texts), 0].tolist() == expected
     for count in 1, 30:

@@ -1,4 +1,5 @@
 import datetime
+import itertools
 import json
 
 import numpy as np
@@ -26,6 +27,10 @@ ROWS = [
     }
     for i in range(9)
 ]
+
+
+def group_sizes(batch):
+    return [len(list(run)) for _, run in itertools.groupby(batch.group)]
 
 
 def as_csv(rows, path):
@@ -174,7 +179,7 @@ def test_libsvm_with_qid(tmp_path):
     (tmp_path / "b").write_text("1:4 2:9 900:1\n")
     with prepare(tmp_path / "a", valid_share=0, whole_groups=True) as data:
         batch = everything(data.train)
-        assert batch.labels.ravel().tolist() == [2, 0, 1] and batch.group_lengths.tolist() == [2, 1]
+        assert batch.labels.ravel().tolist() == [2, 0, 1] and group_sizes(batch) == [2, 1]
         converter = RowConverter(data.spec)
         assert [x.tolist() for x in converter.convert(tmp_path / "a")] == [[0.5, 0, 0], [2, 0, -10]]
         assert [x.tolist() for x in converter.convert(tmp_path / "b")] == [[4], [0]]
@@ -196,7 +201,7 @@ def test_libfm_with_query_files(tmp_path):
     with prepare(tmp_path / "*", valid_share=0, whole_groups=True) as data:
         batch = everything(data.train)
     assert data.features.vocabularies["features"].keys().tolist() == [5, 6, 70000]
-    assert batch.group_lengths.tolist() == [2, 1, 2, 1] and batch.labels.ravel().tolist() == [1, 0, 1] * 2
+    assert group_sizes(batch) == [2, 1, 2, 1] and batch.labels.ravel().tolist() == [1, 0, 1] * 2
     assert batch.features["lists:features:values:keys"].tolist() == [1, 3, 1, 2] * 2
     assert batch.features["lists:features:values:values"].tolist() == [1, 1, 1, 0.5] * 2
     (tmp_path / "a.query").write_text("2\n2\n")

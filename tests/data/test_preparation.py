@@ -122,7 +122,7 @@ def test_epochs_are_shuffled_complete_and_resumable(log, size):
         )
         for start in range(len(epoch) + 2):
             assert rows_of(data.train.batches(64, seed=1, start=start)) == epoch[start:]
-        shares = [rows_of(data.train.batches(64, seed=1, rank=rank, world_size=3)) for rank in range(3)]
+        shares = [rows_of(data.train.batches(64, seed=1, rank=rank, processes=3)) for rank in range(3)]
         assert [sum(parts, []) for parts in zip(*shares, strict=True)] == epoch
         assert sum(rows_of(data.encode(log).batches(64)), []) == list(range(ROWS))
         assert data.train.counts[first : first + 2].tolist() == [1, 2]
@@ -131,17 +131,16 @@ def test_epochs_are_shuffled_complete_and_resumable(log, size):
 def test_batches_never_split_a_group(log, size):
     with prepare(log, label="y", group="query", whole_groups=True) as data:
         seen = []
-        for rank in range(2):
-            epoch = list(data.train.batches(50, seed=0, rank=rank, world_size=2))
-            assert rows_of(data.train.batches(50, seed=0, start=20, rank=rank, world_size=2)) == rows_of(
-                epoch[20:]
-            )
-            assert len(epoch) <= data.train.count_batches(50)
-            seen += [
-                part for batch in epoch for part in np.split(batch.row, np.cumsum(batch.group_lengths))[:-1]
-            ]
-        for batch in data.valid.batches(5):
-            seen += np.split(batch.row, np.cumsum(batch.group_lengths))[:-1]
+        epoch = list(data.train.batches(50, seed=0))
+        assert rows_of(data.train.batches(50, seed=0, start=20)) == rows_of(epoch[20:])
+        assert len(epoch) <= data.train.count_batches(50)
+        for batch, *shares in zip(
+            epoch, *(data.train.batches(50, seed=0, rank=i, processes=2) for i in (0, 1))
+        ):
+            assert sum(rows_of(shares), []) == batch.row.tolist()
+            assert [share.size for share in shares] == [len(batch)] * 2
+        for batch in *epoch, *data.valid.batches(5):
+            seen += np.split(batch.row, np.flatnonzero(np.diff(batch.group)) + 1)
     assert sorted(group.tolist() for group in seen) == [list(range(g, ROWS, 97)) for g in range(97)]
 
 

@@ -4,16 +4,19 @@ import csv
 import re
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
-from layermodel.data.background import ahead
+from layermodel.data import native
+from layermodel.data.background import Spread, ahead
 from layermodel.data.chunks import Chunk
+from layermodel.data.columns import dictionary_encoded
+from layermodel.data.keys import Spans, dictionary_of
 from layermodel.data.names import listed, shown
 from layermodel.data.readers import check_columns
 from layermodel.data.readers.dialect import find_dialect, records
@@ -21,9 +24,6 @@ from layermodel.data.readers.text import blocks
 from layermodel.data.specs import DataSpec
 from layermodel.errors import DataError
 from layermodel.graph import Array
-
-_PARSED_AT_ONCE = 1 << 20  # bytes; Arrow is three times as fast on what fits in the cache
-
 
 _TOTAL = re.compile(r"\s*(grand )?totals?:?\s*", re.IGNORECASE)
 
@@ -70,12 +70,12 @@ class DelimitedReader:
         check_columns(self.name, self.columns)
         self._padded_quote = re.compile(f'(^|{re.escape(dialect.separator)}) +"', re.MULTILINE)
 
-    def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
+    def chunks(self, columns: Sequence[str], spread: Spread = ahead) -> Iterator[Chunk]:
         dialect = self._dialect
         done, total = dialect.rows_before, None
         text = blocks(self._path, skip_lines=dialect.lines_before, quoted=True)
         try:
-            for table in ahead(self._parse, text):
+            for table in spread(self._parse, text):
                 rows = np.arange(done + 1, done + 1 + len(table))
                 blank = _blank([column.chunk(0) for column in table.columns], len(table))
                 chunk = Chunk(table, self.name, rows, dialect.decimal).filter(~blank)
@@ -90,26 +90,13 @@ class DelimitedReader:
             raise DataError(f"{total} holds totals, not an example. Remove it.")
 
     def _parse(self, block: str) -> Any:
-        """Arrow reads a block in which each line is a full row. Any other is read row by row."""
-        separator, has_quotes = self._dialect.separator, '"' in block
+        """A kernel reads a block in which each line is a full row. Any other is read row by row."""
+        separator, has_quotes, width = self._dialect.separator, '"' in block, len(self.columns)
         if separator == " " or (has_quotes and ' "' in block and self._padded_quote.search(block)):
             return self._parse_rows(block)
-        names = [str(position) for position in range(self._dialect.width)]
-        try:
-            table = pyarrow.csv.read_csv(
-                pa.py_buffer(block.encode()),
-                pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=_PARSED_AT_ONCE),
-                pyarrow.csv.ParseOptions(
-                    delimiter=separator, ignore_empty_lines=False, newlines_in_values=has_quotes
-                ),
-                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
-            )
-        except pa.ArrowInvalid:
-            return self._parse_rows(block)
-        if has_quotes and (len(table) != block.count("\n") or "\n" in table[-1][-1].as_py()):
-            return self._parse_rows(block)
-        arrays, width = [_coded(column.combine_chunks()) for column in table.columns], len(self.columns)
-        if not _blank(arrays[width:], len(table)).all():
+        arrays = list(map(dictionary_of, _cells(block, separator, self._dialect.width)))
+        arrays = list(map(_unquoted, arrays)) if has_quotes else arrays
+        if not arrays or not _blank(arrays[width:], len(arrays[0])).all():
             return self._parse_rows(block)
         return pa.table(arrays[:width], self.columns)
 
@@ -135,7 +122,29 @@ class DelimitedReader:
                 line = reader.line_num
         except csv.Error:
             raise _BadRow(len(rows), f"a quote is not closed in {shown(lines[line])}. Close it.") from None
-        return pa.table([_coded(pa.array(cells, pa.string())) for cells in zip(*rows)], self.columns)
+        return pa.table(
+            [dictionary_encoded(pa.array(cells, pa.string())) for cells in zip(*rows)], self.columns
+        )
+
+
+def _cells(block: str, separator: str, width: int) -> list[Spans]:
+    """Each column's cells as they are written; none unless every line is a row of that width."""
+    from layermodel.runtime.cpu.kernels.text import SCANNED, FindCells
+
+    data = np.frombuffer(block.encode().ljust(SCANNED, b"\0"), np.uint8)
+    marks = np.empty((width + 1, np.count_nonzero(data == ord("\n")) + 1), np.int32)
+    if not native.call(FindCells(), data, len(data), ord(separator), width, marks, marks.shape[1]):
+        return []
+    return [Spans(data, starts[:-1], ends[:-1], 1) for starts, ends in pairwise(marks)]
+
+
+def _unquoted(cells: Any) -> Any:
+    written = cells.dictionary
+    quoted = pc.starts_with(written, '"')
+    if not quoted.true_count:
+        return cells
+    inner = pc.replace_substring(pc.utf8_slice_codeunits(written, 1, -1), '""', '"')
+    return dictionary_encoded(pc.if_else(quoted, inner, written)).take(cells.indices)
 
 
 def _total_row(chunk: Chunk) -> str | None:
@@ -145,13 +154,6 @@ def _total_row(chunk: Chunk) -> str | None:
     if _TOTAL.fullmatch(word) and pc.sum(pc.equal(first, word)).as_py() == 1 < len(chunk):
         return chunk.where(-1)
     return None
-
-
-def _coded(strings: Any) -> Any:
-    """Each distinct text once. Narrow codes halve what is kept of the file."""
-    coded = strings.dictionary_encode()
-    codes = coded.indices.to_numpy().astype(np.min_scalar_type(-len(coded.dictionary) - 1))
-    return pa.DictionaryArray.from_arrays(codes, coded.dictionary, safe=False)
 
 
 def _blank(arrays: Sequence[Any], rows: int) -> Array:

@@ -5,6 +5,7 @@ Each takes many columns at once, because for a small request the cost is per ope
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import cached_property, reduce
 from itertools import repeat
@@ -21,9 +22,10 @@ from layermodel.ops.primitives.base import BadOperand, Namespace, register
 INT64, FLOAT32 = np.dtype(np.int64), np.dtype(np.float32)
 _FEW = 24  # values; up to here a Python loop beats NumPy's overhead
 _MASK = 0xFFFFFFFF
+_STACKED_ROWS = 1024
 
 
-class CodedStrings:
+class CodedStrings(ABC):
     """A string column as an Arrow array of distinct values and each row's position in it.
 
     It can stand in for an object array here, so that bulk encoding handles each distinct value once.
@@ -40,6 +42,10 @@ class CodedStrings:
     def decoded(self) -> Array:
         return self.distinct.to_numpy(zero_copy_only=False)[self.codes]
 
+    @abstractmethod
+    def ids_in(self, vocabulary: Vocabulary) -> Array:
+        """As `Vocabulary.ids`."""
+
 
 def string_bytes(strings: Any) -> tuple[Array, Array]:
     """The UTF-8 bytes and the int64 offsets of an Arrow string array, or of Python strings."""
@@ -48,7 +54,7 @@ def string_bytes(strings: Any) -> tuple[Array, Array]:
         return np.frombuffer(b"".join(encoded), np.uint8), np.cumsum([0, *map(len, encoded)], dtype=INT64)
     if not len(strings):
         return np.zeros(0, np.uint8), np.zeros(1, INT64)
-    strings = strings.cast("large_string")
+    strings = strings if strings.type == "large_string" else strings.cast("large_string")
     _, offset_buffer, data = strings.buffers()
     offsets = np.frombuffer(offset_buffer, INT64)[strings.offset :][: len(strings) + 1]
     return np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0]
@@ -96,7 +102,7 @@ class Vocabulary:
     def ids(self, column: Array) -> Array:
         """Each value's id, as int64."""
         if isinstance(column, CodedStrings):
-            return self._arrow_ids(column.distinct).take(column.codes)
+            return column.ids_in(self)
         if self.dtype == STRING:
             return np.fromiter(map(self.by_key.get, column.tolist(), repeat(0)), INT64, len(column))
         keys = self.arrays[0]
@@ -125,19 +131,6 @@ class Vocabulary:
     def by_key(self) -> dict[Any, int]:
         """NaN equals nothing, so its id is filed under None."""
         return {key if key == key else None: id for id, key in enumerate(self.keys().tolist(), 1)}
-
-    def _arrow_ids(self, strings: Any) -> Array:
-        import pyarrow as pa
-        import pyarrow.compute as pc
-
-        keys = pa.LargeStringArray.from_buffers(len(self), *map(pa.py_buffer, self.arrays[::-1]))
-        strings = strings.cast(keys.type)
-        # Arrow builds a hash table of its second argument on every call, so that one is the smaller.
-        if len(keys) <= len(strings):
-            return pc.index_in(strings, keys).fill_null(-1).to_numpy().astype(INT64) + 1
-        ids = np.zeros(len(strings) + 1, INT64)
-        ids[pc.index_in(keys, strings).fill_null(-1).to_numpy()] = np.arange(1, len(keys) + 1)
-        return ids[:-1]
 
 
 def _rotate(x: Any, bits: int) -> Any:
@@ -196,7 +189,16 @@ def _matrix_type(columns: Sequence[Type], allowed: Sequence[Sequence[DType]]) ->
 
 
 def _are_few(columns: Sequence[Array], limit: int) -> bool:
-    return len(columns[0]) <= limit and CodedStrings not in map(type, columns)
+    return len(columns[0]) <= limit and all(type(column) is np.ndarray for column in columns)
+
+
+def _side_by_side(columns: Sequence[Array]) -> Array:
+    """As `np.stack(columns, 1)`, in blocks of rows that stay in the cache while each column is written."""
+    matrix = np.empty((len(columns[0]), len(columns)), INT64)
+    for start in range(0, len(matrix), _STACKED_ROWS):
+        rows = slice(start, start + _STACKED_ROWS)
+        matrix[rows] = np.array([column[rows] for column in columns]).T
+    return matrix
 
 
 def _check_strings(columns: Sequence[Array]) -> None:
@@ -220,7 +222,7 @@ class Lookup(Primitive):
     def compute(xp: Namespace, *columns: Array, vocabularies: tuple[Vocabulary, ...]) -> Array:
         if not _are_few(columns, _FEW):
             _check_strings(columns)
-            return np.stack([v.ids(column) for v, column in zip(vocabularies, columns)], 1)
+            return _side_by_side([v.ids(column) for v, column in zip(vocabularies, columns)])
         ids = []
         for vocabulary, column in zip(vocabularies, columns):
             by_key, kind = vocabulary.by_key, column.dtype.kind
@@ -244,7 +246,7 @@ class Hash(Primitive):
     def compute(xp: Namespace, *columns: Array, seed: int) -> Array:
         _check_strings(columns)
         if not _are_few(columns, _FEW):
-            return np.stack([murmur3(column, seed) for column in columns], 1)
+            return _side_by_side([murmur3(column, seed) for column in columns])
         hashes = [_hash_one(value, seed) for row in zip(*(c.tolist() for c in columns)) for value in row]
         return np.array(hashes, INT64).reshape(-1, len(columns))
 
