@@ -132,6 +132,24 @@ def test_processes_with_different_rows_are_refused(results):
     assert all("Process 1 has other rows than process 0" in message for message in results("other rows"))
 
 
+def test_each_process_parses_and_encodes_a_share_of_a_file_and_gets_all(results, alone):
+    *expected, all_work = alone("file")
+    for *found, work in results("file"):
+        assert found == expected and work < 0.45 * all_work
+
+
+def test_a_bad_row_is_reported_as_by_one_process(results, alone):
+    assert "row 402" in alone("bad file") and results("bad file") == [alone("bad file")] * 3
+
+
+@pytest.mark.parametrize(
+    ("case", "difference"), [("other file", {"line": "u1,2,a,0,0"}), ("other label", {"label": "z"})]
+)
+def test_inputs_that_differ_are_not_mixed(results, tmp_path, case, difference):
+    usual, other = workers.prepared(tmp_path)[0], workers.prepared(tmp_path, **difference)[0]
+    assert usual != other and [found[0] for found in results(case)] == [usual, other, usual]
+
+
 def test_a_killed_process_ends_the_job_with_a_message(killed):
     folder, ((status, output), (own_status, _)) = killed
     assert (status, own_status) == (1, 9)

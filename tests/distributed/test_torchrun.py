@@ -1,4 +1,4 @@
-"""The command line under `torchrun`, on loopback."""
+"""A script and the command line under `torchrun`, on loopback."""
 
 import os
 import signal
@@ -10,21 +10,30 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from layermodel import Ranker
+from layermodel import Predictor, Ranker
 from layermodel.training.checkpoint import FORMAT
-from tests.distributed.jobs import LOOPBACK
+from tests.distributed.jobs import LOOPBACK, ROOT
 
 pytest.importorskip("torch")
-TORCHRUN = [
-    "torch.distributed.run",
-    "--standalone",
-    "--local-addr",
-    "127.0.0.1",
-    "--nproc-per-node",
-    "2",
-    "-m",
-]
+TORCHRUN = ["torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
 TRAIN = ["layermodel", "train", "rows.csv", "--label", "y", "--model", "fm", "--config", "run.toml"]
+
+
+@pytest.mark.slow
+def test_a_trainer_script_saves_the_model_of_one_process(tmp_path):
+    def run(name, *launcher):
+        command = [sys.executable, *launcher, Path(__file__).with_name("trainer_script.py"), tmp_path / name]
+        variables = os.environ | LOOPBACK | {"PYTHONPATH": str(ROOT)}
+        done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=300)
+        assert done.returncode == 0, done.stderr
+        loss, rows = done.stdout.split()  # printed once
+        return float(loss), int(rows), Predictor.load(tmp_path / name / "model").model.parameters
+
+    (loss, rows, found), (alone, all_rows, expected) = run("two", "-m", *TORCHRUN), run("one")
+    assert (loss, rows, all_rows) == (pytest.approx(alone, abs=1e-5), 21, 41)
+    assert found.keys() == expected.keys()
+    for name, array in expected.items():
+        np.testing.assert_allclose(found[name], array, rtol=0, atol=1e-5, err_msg=name)
 
 
 @pytest.mark.slow
@@ -47,7 +56,7 @@ def test_a_killed_job_resumes_and_gives_the_model_of_one_process(tmp_path):
         finally:
             process.terminate()
 
-    job, deadline = start(*TORCHRUN, *TRAIN, "--out", "two"), time.monotonic() + 300
+    job, deadline = start(*TORCHRUN, "-m", *TRAIN, "--out", "two"), time.monotonic() + 300
     while (
         not FORMAT.exists(tmp_path / "two.checkpoint") and job.poll() is None and time.monotonic() < deadline
     ):
@@ -58,7 +67,7 @@ def test_a_killed_job_resumes_and_gives_the_model_of_one_process(tmp_path):
     _, errors = finish(job)
     assert job.returncode == 1 and "SIGKILL" in errors and not (tmp_path / "two").exists(), errors
 
-    jobs = start(*TORCHRUN, *TRAIN, "--out", "two", "--resume"), start(*TRAIN, "--out", "one")
+    jobs = start(*TORCHRUN, "-m", *TRAIN, "--out", "two", "--resume"), start(*TRAIN, "--out", "one")
     (metrics, errors), (alone, _) = map(finish, jobs)
     assert [job.returncode for job in jobs] == [0, 0], errors
     assert errors.count("Resuming from") == errors.count("Saved the model") == 1

@@ -12,10 +12,13 @@ from unittest import mock
 import numpy as np
 
 from layermodel import Predictor, Ranker, Trainer
+from layermodel.data import prepare
+from layermodel.data.readers import text
 from layermodel.errors import DataError, LayerModelError
 from layermodel.training import Callback
 from layermodel.training.checkpoint import Checkpoint
 from layermodel.training.distributed.launch import position
+from layermodel.training.job import current_job
 from tests.distributed import models
 
 # Five batches an epoch, which do not divide evenly. The last has one row, so some processes get none.
@@ -111,6 +114,23 @@ def ranked(name):
     return ranker.fit(rows).predict(rows)
 
 
+def prepared(folder, line=None, label="y"):
+    """What comes of a file of many chunks, and how many pieces of work this process did for it."""
+    lines = [f"u{i * i % 37},{i * 7 % 31 / 4},a|b{i % 5},{i % 2},{i % 3 // 2}" for i in range(600)]
+    lines[400] = line or lines[400]
+    path, done, job = folder / f"rows-{position()[0]}.csv", [], current_job()
+    path.write_text("\n".join(["user,x,tags,y,z", *lines]))
+
+    def spread(work, items):
+        return job.spread(lambda item: done.append(item) or work(item), items)
+
+    try:
+        with mock.patch.object(text, "BLOCK", 500), prepare(path, label=label, spread=spread) as data:
+            return data.fingerprint, data.valid_sample(20).to_pylist(), len(done)
+    except DataError as error:
+        return str(error).removeprefix(str(path))
+
+
 def long_run(folder, callbacks=()):
     trainer = Trainer(models.adagrad(None))
     settings = {"checkpoint": folder, "checkpoint_seconds": 0, "resume": True, "callbacks": callbacks}
@@ -126,7 +146,14 @@ def cases(folder):
         found[f"nan, {name}"] = lambda name=name: refusal(name, "dense", np.nan)
     found |= {f"zoo {name}": lambda name=name: ranked(name) for name in ZOO}
     found |= {"saved": lambda: saved(folder), "stopped": stopped_by_one, "other rows": other_rows}
-    found["simulated gpu"] = simulated_gpu
+    is_second = position()[0] == 1
+    found |= {
+        "simulated gpu": simulated_gpu,
+        "file": lambda: prepared(folder),
+        "bad file": lambda: prepared(folder, "u1,2"),
+        "other file": lambda: prepared(folder, "u1,2,a,0,0" if is_second else None),
+        "other label": lambda: prepared(folder, label="z" if is_second else "y"),
+    }
     return found | {"resumed": lambda: long_run(folder / "killed")}
 
 

@@ -48,10 +48,12 @@ def to_bytes(item: Any) -> Array:
 
 
 def from_bytes(data: Array) -> Any:
-    """The item that `to_bytes` was given. Its arrays are views of `data`."""
+    """The item that `to_bytes` was given. Its arrays are copies, so that one does not hold all of `data`."""
     length, data = int(data[:8].view(np.int64)[0]), data[CACHE_LINE:]
     description, sizes = json.loads(data[:length].tobytes())
-    blobs = [x[:size] for x, size in zip(cut_rows(data[padded(length) :], list(map(padded, sizes))), sizes)]
+    blobs = [
+        x[:size].copy() for x, size in zip(cut_rows(data[padded(length) :], list(map(padded, sizes))), sizes)
+    ]
 
     def restored(x: Any) -> Any:
         match x:

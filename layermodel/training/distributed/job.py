@@ -1,7 +1,7 @@
 """What a `Trainer` does differently when it is one of several processes."""
 
 import zlib
-from collections.abc import Callable, Collection, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -20,6 +20,8 @@ from layermodel.training.distributed.cluster import Cluster
 from layermodel.training.distributed.gathering import whole_tables
 from layermodel.training.distributed.loop import SharedLoop
 from layermodel.training.distributed.program import SharedProgram, stand_ins
+from layermodel.training.distributed.shares import SharedNet
+from layermodel.training.distributed.spreading import spread
 from layermodel.training.distributed.tables import initialise
 from layermodel.training.job import Job
 from layermodel.training.loop import Loop
@@ -33,6 +35,9 @@ class SharedJob(Job):
 
     def __init__(self, device: str) -> None:
         self._cluster = Cluster(device)
+
+    def spread[In, Out](self, work: Callable[[In], Out], items: Iterable[In]) -> Iterator[Out]:
+        return spread(work, items, self._cluster)
 
     def initial(self, model: LayerModelHelper, init_net: Net, nets: Sequence[Net]) -> dict[str, Array]:
         operators = [(op.type, *op.input, *op.output) for net in (init_net, *nets) for op in net.Proto().op]
@@ -53,9 +58,8 @@ class SharedJob(Job):
         self._cluster.require_same("rows", rows.fingerprint())
         self._cluster.require_same("parameters", _digest(state, self.placements))
         program = partial(SharedProgram, cluster=self._cluster, placements=self.placements)
-        return BoundNet(
-            net, keep, rows.fields, state, set(fixed) - self.placements.keys(), precision, program
-        )
+        constant = set(fixed) - self.placements.keys()
+        return SharedNet(net, keep, rows.fields, state, constant, precision, program, cluster=self._cluster)
 
     def checkpoint(self, course: dict[str, Any], progress: Progress, state: dict[str, Array]) -> Checkpoint:
         self._cluster.require_same("settings", [course, progress.epochs])

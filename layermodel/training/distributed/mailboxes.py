@@ -20,7 +20,7 @@ from layermodel.training.distributed.cluster import Cluster, timeout_seconds
 from layermodel.training.distributed.exchange import cut_rows
 
 _MOST_PROCESSES = 8  # each keeps files of all the others open
-_SPIN_SECONDS = 1e-3  # a process that sleeps takes a tenth of this to wake
+_SPIN_SECONDS = 3e-4  # a few times what it takes to wake a process that sleeps
 _NOTE = struct.Struct("qq")  # where a parcel starts and ends in its mailbox
 
 
@@ -96,9 +96,7 @@ class Mailboxes:
         pipe, sleep_at = select.poll(), time.monotonic() + _SPIN_SECONDS
         pipe.register(self._from[rank], select.POLLIN)
         while not pipe.poll(0):
-            if time.monotonic() < sleep_at:
-                os.sched_yield()
-            elif not pipe.poll(1000 * self._timeout):
+            if time.monotonic() > sleep_at and not pipe.poll(1000 * self._timeout):
                 raise self._cluster.lost(f"Timed out after waiting {self._timeout} s for process {rank}.")
         if not (note := os.read(self._from[rank], _NOTE.size)):
             raise self._cluster.lost(f"Process {rank} has left the job.")

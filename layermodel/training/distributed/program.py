@@ -1,12 +1,11 @@
 """`SharedProgram`: a `Program` that all processes run together."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from layermodel import schema
 from layermodel.compiler.collectives import distribute
 from layermodel.core import Net
 from layermodel.graph import Array, Graph
@@ -19,10 +18,9 @@ from layermodel.training.distributed.step import SharedStep
 
 
 class SharedProgram(Program):
-    """Takes whole batches and this process's shards, and gives whole results.
+    """Takes this process's share of a batch and its shards, and gives whole results.
 
-    Only this process's share of a batch is read. The net is traced for the whole batch, so that every process
-    arrives at the same collectives.
+    The net is traced for the whole batch, so that every process arrives at the same collectives.
     """
 
     def __init__(
@@ -30,13 +28,6 @@ class SharedProgram(Program):
     ) -> None:
         super().__init__(net, *args, **kwargs)
         self._cluster, self._placements = cluster, placements
-        slots = {name: slot for slot, name in enumerate(self.inputs)}
-        self._cuts = [
-            (slots[name], slots.get(lengths))
-            for name, lengths in dict(_lengths_of(net.input_record(), "")).items()
-            if name in slots
-        ]
-        self._lengths = {lengths for _, lengths in self._cuts}
         self._replaced: list[str] = []
         self._baked: dict[int, Array] = {}
         self.step: SharedStep | None = None
@@ -44,33 +35,23 @@ class SharedProgram(Program):
     def run(self, arrays: tuple[Array, ...]) -> Results:
         if self.step is None or ((self._replaced or self._baked) and not self._still_fits(arrays)):
             self.step = self._compile(arrays)
-        results = self.step([*self._share(arrays), self._random_step])
+        results = self.step([*arrays, self._random_step])
         if self._replaced:  # these come back as inputs, so they must not lie in buffers that a run writes
             return {**results, **{name: results[name].copy() for name in self._replaced}}
         return results
 
-    def _share(self, arrays: tuple[Array, ...]) -> list[Array]:
-        """Rows are shared evenly, and a list's items go with their row."""
-        own, rank, processes = list(arrays), self._cluster.rank, self._cluster.size
-        items: dict[int | None, tuple[int, int]] = {}
-        for slot, lengths in self._cuts:
-            whole = arrays[slot]
-            rows = len(whole)
-            start, stop = items.get(lengths) or (rows * rank // processes, rows * (rank + 1) // processes)
-            own[slot] = whole[start:stop]
-            if slot in self._lengths:
-                first = int(whole[:start].sum()) if start else 0
-                items[slot] = first, first + int(own[slot].sum())
-        return own
-
     def _whole(self, arrays: Sequence[Array]) -> tuple[Array, ...]:
+        """The whole batch, from all processes, and stand-ins for the tables."""
         named = dict(zip(self.inputs, arrays))
-        return tuple(map(np.asarray, (named | stand_ins(named, self._placements)).values()))
+        shares = self._cluster.share({name: array for name, array in named.items() if name in self._fields})
+        batch = {name: np.concatenate([share[name] for share in shares]) for name in shares[0]}
+        return tuple(map(np.asarray, (named | batch | stand_ins(named, self._placements)).values()))
 
     def _still_fits(self, arrays: tuple[Array, ...]) -> bool:
         """Only what is equal on all processes decides, so all trace again at the same step."""
-        same = all(np.array_equal(arrays[slot], array) for slot, array in self._baked.items())
-        return same and accepts(self._graph, [*self._whole(arrays), self._random_step], {})
+        whole = self._whole(arrays)
+        same = all(np.array_equal(whole[slot], array) for slot, array in self._baked.items())
+        return same and accepts(self._graph, [*whole, self._random_step], {})
 
     def _compile(self, arrays: tuple[Array, ...]) -> SharedStep:
         self._graph, self._baked = self._trace(self._whole(arrays))
@@ -112,13 +93,3 @@ def stand_ins(state: Mapping[str, Array], placements: Mapping[str, Placement]) -
         for name, shard in state.items()
         if name in placements
     }
-
-
-def _lengths_of(field: Any, lengths: str) -> Iterator[tuple[str, str]]:
-    """Each leaf's blob, and that of the lengths that count its rows, if it lies in a list."""
-    if isinstance(field, schema.Scalar):
-        yield str(field()), lengths
-        return
-    for _, child in field.get_children():
-        counted = isinstance(field, schema.List) and child is not field.lengths
-        yield from _lengths_of(child, str(field.lengths()) if counted else lengths)

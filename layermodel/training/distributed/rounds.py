@@ -33,8 +33,8 @@ class Round:
         self._messages = [
             _Messages(alike, cluster.rank) for alike in _grouped(messages, lambda x: (x.dtype, x.shape[1:]))
         ]
-        self._post = _open_post(cluster)
-        self._second_post = _open_post(cluster) if terms and cluster.size > 2 else None
+        self._post = open_post(cluster)
+        self._second_post = open_post(cluster) if terms and cluster.size > 2 else None
 
     def refuse(self) -> None:
         """Take the place of `run` on a process whose stage failed."""
@@ -128,7 +128,7 @@ class _Sums:
             values[node.outputs[0]] = total.reshape(values[node.inputs[0]].shape)
 
 
-def _open_post(cluster: Cluster) -> Post:
+def open_post(cluster: Cluster) -> Post:
     mailboxes = Mailboxes(cluster)
     return mailboxes if mailboxes.connect() else Wire(cluster)
 
