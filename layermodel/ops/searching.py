@@ -4,8 +4,9 @@ import numpy as np
 
 from layermodel import ops
 from layermodel.graph import Size, Value
+from layermodel.ops.operands import flip
 
-_MOST_ENTRIES = (1 << 31) - 1
+MOST_ENTRIES = (1 << 31) - 1
 
 
 def look_up(table: Value, keys: Value) -> Value:
@@ -16,7 +17,7 @@ def look_up(table: Value, keys: Value) -> Value:
     entries, flat = table.shape[0] - 1, ops.reshape(table, [table.size])
     keys, last = ops.cast(keys, np.int64), ops.as_value(entries, np.int64)
     row = ops.zeros_like(keys)
-    for bit in reversed(range((entries if isinstance(entries, int) else _MOST_ENTRIES).bit_length())):
+    for bit in reversed(range((entries if isinstance(entries, int) else MOST_ENTRIES).bit_length())):
         probe = ops.minimum(row + (1 << bit), last)
         row = ops.where(ops.gather(flat, probe * 2) <= keys, probe, row)
     found = (row > 0) & ops.equal(ops.gather(flat, row * 2), keys)
@@ -31,6 +32,18 @@ def count_ids(ids: Value, size: Size) -> Value:
 def last_positions(ids: Value, size: Size) -> Value:
     """For each number below `size`, its last position in a vector of ids, or -1."""
     return ops.segment_max(ops.argsort(ids) + 1, count_ids(ids, size)) - 1
+
+
+def first_positions(ids: Value, size: Size) -> Value:
+    """For each number below `size`, its first position in a vector of ids, or that vector's length."""
+    return -last_positions(flip(ids, 0), size) + (ids.shape[0] - 1)
+
+
+def sorted_unique(x: Value) -> tuple[Value, Value]:
+    """A vector's distinct elements, rising, and each element's int64 position among them."""
+    distinct, places = ops.unique(x)
+    order = ops.argsort(distinct)
+    return ops.gather(distinct, order), ops.gather(ops.argsort(order), places)
 
 
 def shifted(x: Value) -> Value:

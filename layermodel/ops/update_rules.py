@@ -7,7 +7,7 @@ import numpy as np
 
 from layermodel import ops
 from layermodel.graph import Value
-from layermodel.ops.updating import State, row_mean
+from layermodel.ops.updating import State, row_mean, row_sum
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -223,7 +223,7 @@ def ftrl(
 
 def scale_rows_to(weight: Value, norm: float, only_down: bool) -> Value:
     """A row of zeros has no direction, and stays zero."""
-    length = ops.sqrt(ops.reduce_sum(weight * weight, range(1, weight.ndim), keepdims=True))
+    length = ops.sqrt(row_sum(weight * weight))
     return weight * ops.where(length > (norm if only_down else 0), norm / length, 1)
 
 

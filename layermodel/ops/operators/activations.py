@@ -7,9 +7,12 @@ from layermodel import ops
 from layermodel.errors import ModelError, did_you_mean
 from layermodel.ops import Value, operator
 from layermodel.ops.data_types import DataType, dtype_for_core_type
+from layermodel.ops.operands import expect_ordered
 
 
-def _unary(name: str, function: Callable[[Value], Value], doc: str, no_gradient: bool = False) -> None:
+def register_unary(
+    name: str, function: Callable[[Value], Value], doc: str, no_gradient: bool = False
+) -> None:
     def expansion(x: Value) -> Value:
         return function(x)
 
@@ -17,29 +20,29 @@ def _unary(name: str, function: Callable[[Value], Value], doc: str, no_gradient:
     operator(name, no_gradient=no_gradient)(expansion)
 
 
-_unary("Relu", ops.relu, "max(x, 0). The gradient at 0 is 0.")
-_unary("Sigmoid", ops.sigmoid, "1 / (1 + exp(-x)).")
-_unary("Tanh", ops.tanh, "The hyperbolic tangent.")
-_unary("Exp", ops.exp, "e to the power x.")
-_unary("Log", ops.log, "The natural logarithm.")
-_unary("Log1p", ops.log1p, "log(1 + x), accurate near 0.")
-_unary("Sqrt", ops.sqrt, "The square root.")
-_unary("Sqr", lambda x: x * x, "x times x.")
-_unary("Abs", ops.absolute, "The absolute value. The gradient at 0 is 0.")
-_unary("Negative", ops.negative, "-x.")
-_unary("Sin", ops.sin, "The sine.")
-_unary("Cos", ops.cos, "The cosine.")
-_unary("Erf", ops.erf, "The error function.")
-_unary("Softplus", ops.softplus, "log(1 + exp(x)), finite for every finite x.")
-_unary("Softsign", lambda x: x / (1 + abs(x)), "x / (1 + |x|).")
-_unary("Swish", lambda x: x * ops.sigmoid(x), "x times sigmoid(x).")
-_unary("Sign", ops.sign, "-1, 0 or 1.", no_gradient=True)
-_unary("Floor", ops.floor, "The largest whole number that is not above x.", no_gradient=True)
-_unary("Not", ops.logical_not, "The opposite of a boolean.", no_gradient=True)
-_unary("IsNaN", ops.is_nan, "Whether x is NaN.", no_gradient=True)
-_unary("StopGradient", ops.stop_gradient, "x, through which no gradient passes.", no_gradient=True)
+register_unary("Relu", ops.relu, "max(x, 0). The gradient at 0 is 0.")
+register_unary("Sigmoid", ops.sigmoid, "1 / (1 + exp(-x)).")
+register_unary("Tanh", ops.tanh, "The hyperbolic tangent.")
+register_unary("Exp", ops.exp, "e to the power x.")
+register_unary("Log", ops.log, "The natural logarithm.")
+register_unary("Log1p", ops.log1p, "log(1 + x), accurate near 0.")
+register_unary("Sqrt", ops.sqrt, "The square root.")
+register_unary("Sqr", lambda x: x * x, "x times x.")
+register_unary("Abs", ops.absolute, "The absolute value. The gradient at 0 is 0.")
+register_unary("Negative", ops.negative, "-x.")
+register_unary("Sin", ops.sin, "The sine.")
+register_unary("Cos", ops.cos, "The cosine.")
+register_unary("Erf", ops.erf, "The error function.")
+register_unary("Softplus", ops.softplus, "log(1 + exp(x)), finite for every finite x.")
+register_unary("Softsign", lambda x: x / (1 + abs(x)), "x / (1 + |x|).")
+register_unary("Swish", lambda x: x * ops.sigmoid(x), "x times sigmoid(x).")
+register_unary("Sign", ops.sign, "-1, 0 or 1.", no_gradient=True)
+register_unary("Floor", ops.floor, "The largest whole number that is not above x.", no_gradient=True)
+register_unary("Not", ops.logical_not, "The opposite of a boolean.", no_gradient=True)
+register_unary("IsNaN", ops.is_nan, "Whether x is NaN.", no_gradient=True)
+register_unary("StopGradient", ops.stop_gradient, "x, through which no gradient passes.", no_gradient=True)
 for _name in ("Copy", "Alias", "EnsureCPUOutput", "CopyFromCPUInput"):
-    _unary(_name, ops.identity, "x itself.")
+    register_unary(_name, ops.identity, "x itself.")
 
 
 @operator()
@@ -78,8 +81,7 @@ def Scale(x: Value, *, scale: float = 1.0) -> Value:
 @operator()
 def Clip(x: Value, *, min: float | None = None, max: float | None = None) -> Value:
     """x kept within the bounds. The gradient is 0 at and beyond them."""
-    if min is not None and max is not None and min > max:
-        raise ModelError(f"min is {min} and max is {max}. Give a min that is no larger than max.")
+    expect_ordered(min, max)
     return ops.clip(x, min, max)
 
 

@@ -12,7 +12,7 @@ from layermodel.graph import Size, sizes
 from layermodel.ops import Value, operator
 from layermodel.ops.operands import expect_vector
 from layermodel.ops.primitives.base import expect_integers
-from layermodel.ops.searching import last_positions
+from layermodel.ops.searching import first_positions, last_positions
 
 
 def _grown(buffer: Value, data: Value, capacity: int) -> Value:
@@ -60,8 +60,7 @@ def _newcomers(ids: Value, held: Value) -> Value:
     """The position of the first row of each object that is not held yet."""
     _, places = ops.unique(ops.concat([held, ids], 0))
     old, new = ops.split(places, [held.shape[0], ids.shape[0]], 0)
-    backwards = ops.gather(new, -ops.arange(ids.shape[0]) + (ids.shape[0] - 1))
-    firsts = -last_positions(backwards, places.shape[0]) + (ids.shape[0] - 1)
+    firsts = first_positions(new, places.shape[0])
     return ops.nonzero((new >= old.shape[0]) & ops.equal(ops.gather(firsts, new), ops.arange(ids.shape[0])))
 
 

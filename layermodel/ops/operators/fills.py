@@ -18,7 +18,8 @@ from layermodel.graph.dataflow import Operand
 from layermodel.graph.types import STRING
 from layermodel.ops import Value, operator
 from layermodel.ops.data_types import DataType, dtype_for_core_type
-from layermodel.ops.operands import sizes_in
+from layermodel.ops.operands import expect_ordered
+from layermodel.ops.size_values import sizes_in
 
 Dims = Sequence[int]
 
@@ -36,8 +37,7 @@ def _bounds(low: Value | None, high: Value | None, min: float, max: float) -> tu
         return ops.reshape(low, ()), ops.reshape(high, ())
     if low is not None:
         raise ModelError("The lower bound is an input, but the upper one is not. Pass both or neither.")
-    if min > max:
-        raise ModelError(f"min is {min} and max is {max}. Give a min that is no larger than max.")
+    expect_ordered(min, max)
     return min, max
 
 
@@ -166,7 +166,7 @@ def UniqueUniformFill(
     extra_shape: Dims = (),
 ) -> Value:
     """Distinct integers from `min` to `max`, both included, none of which is in `avoid`."""
-    _bounds(None, None, min, max)
+    expect_ordered(min, max)
     for bound in (min, max):
         ops.as_value(bound, dtype_for_core_type(dtype))  # refuses a bound that the type cannot hold
     full_shape, choices = _shape(like, shape, input_as_shape, extra_shape), max - min + 1

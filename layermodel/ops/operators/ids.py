@@ -11,10 +11,10 @@ import numpy as np
 from layermodel import ops
 from layermodel.errors import DataError, ModelError
 from layermodel.ops import Value, operator
+from layermodel.ops.operands import unstack
 from layermodel.ops.primitives.base import expect_integers
-from layermodel.ops.searching import look_up
-
-_MOST_ELEMENTS = (1 << 31) - 1
+from layermodel.ops.primitives.control_flow import branch
+from layermodel.ops.searching import MOST_ENTRIES, look_up, sorted_unique
 
 
 @operator(no_gradient=True)
@@ -44,24 +44,30 @@ def Bucketize(x: Value, *, boundaries: Sequence[float]) -> Value:
 @operator(no_gradient=True)
 def Unique(x: Value) -> tuple[Value, Value]:
     """The distinct elements of a vector, rising, and each element's int32 position among them."""
-    distinct, places = ops.unique(x)
-    order = ops.argsort(distinct)
-    return ops.gather(distinct, order), ops.cast(ops.gather(ops.argsort(order), places), np.int32)
+    distinct, places = sorted_unique(x)
+    return distinct, ops.cast(places, np.int32)
 
 
 @operator("IntIndexCreate")
 @operator()
-def LongIndexCreate(*, max_elements: int = _MOST_ELEMENTS) -> Value:
+def LongIndexCreate(*, max_elements: int = MOST_ENTRIES) -> Value:
     """An empty index map, which will number keys from 1 to `max_elements` - 1."""
     if max_elements < 1:
         raise ModelError(f"max_elements is {max_elements}. It must be 1 or more.")
-    return ops.constant([[min(max_elements, _MOST_ELEMENTS), 0]], np.int64)
+    return ops.constant([[min(max_elements, MOST_ENTRIES), 0]], np.int64)
 
 
-def _header_and_entries(index: Value) -> tuple[Value, ...]:
+def _expect_index(index: Value) -> None:
     if index.dtype != np.int64 or index.ndim != 2 or index.shape[1] != 2:
         raise DataError(f"{index.type} is no index map. Make one with LongIndexCreate.")
-    return ops.split(index, [1, index.shape[0] - 1], 0)
+
+
+def _with_keys(index: Value, keys: Value) -> Value:
+    """The index with further distinct keys, which get the next numbers in their order."""
+    rows = ops.concat([index, ops.stack([keys, ops.arange(keys.shape[0]) + index.shape[0]], 1)], 0)
+    # The old keys are one sorted run, so a stable sort only merges the new ones into it.
+    order = ops.argsort(unstack(ops.slice_axis(rows, 0, 1, rows.shape[0]), 2)[0])
+    return ops.gather(rows, ops.concat([ops.constant([0], np.int64), order + 1], 0))
 
 
 @operator(no_gradient=True, rewrites=lambda arguments: () if arguments.get("is_test") else ("index",))
@@ -71,11 +77,11 @@ def IndexGet(index: Value, keys: Value, *, num_outputs: int, is_test: bool = Fal
     If the index is frozen, or `is_test` is set, unknown keys give 0 and the index stays as it is.
     """
     expect_integers(keys.type, "keys")
-    header, entries = _header_and_entries(index)
+    _expect_index(index)
     known = look_up(index, keys)
     if is_test:
         return known, index
-    limit, frozen = (ops.reshape(cell, ()) for cell in ops.split(header, [1, 1], 1))
+    limit, frozen = unstack(ops.gather(index, ops.constant(0)), 2)
     is_new = ops.equal(known, 0) & ops.equal(frozen, 0)
     if num_outputs < 2:
         ops.require(~is_new, keys, "That key is new. To keep it, name the index as IndexGet's second output.")
@@ -85,19 +91,20 @@ def IndexGet(index: Value, keys: Value, *, num_outputs: int, is_test: bool = Fal
     added = ops.scatter_add(ranks + index.shape[0], places, keys.size)
     numbers = known + ops.reshape(added, keys.shape)
     ops.require(numbers < limit, keys, "The index has no room for that key. Raise its max_elements.")
-    entries = ops.concat([entries, ops.stack([fresh, ops.arange(fresh.shape[0]) + index.shape[0]], 1)], 0)
-    order = ops.argsort(ops.squeeze(ops.slice_axis(entries, 1, 0, 1), 1))
-    return numbers, ops.concat([header, ops.gather(entries, order)], 0)
+    grows = ops.as_value(fresh.shape[0], np.int64) > 0
+    return numbers, branch(grows, lambda: [_with_keys(index, fresh)], lambda: [index])[0]
 
 
 @operator(no_gradient=True)
 def IndexFreeze(index: Value) -> Value:
     """The index, closed to new keys."""
-    header, entries = _header_and_entries(index)
+    _expect_index(index)
+    header, entries = ops.split(index, [1, index.shape[0] - 1], 0)
     return ops.concat([ops.maximum(header, ops.constant([0, 1], np.int64)), entries], 0)
 
 
 @operator(no_gradient=True)
 def IndexSize(index: Value) -> Value:
     """How many numbers are in use, counting 0, as int64 with no axes."""
-    return ops.as_value(_header_and_entries(index)[1].shape[0] + 1, np.int64)
+    _expect_index(index)
+    return ops.as_value(index.shape[0], np.int64)

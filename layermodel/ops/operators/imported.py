@@ -9,7 +9,7 @@ from layermodel.graph import Size, sizes
 from layermodel.graph.types import DType
 from layermodel.ops import Value, operator
 from layermodel.ops.operands import expect_vector
-from layermodel.ops.operators.onnx.common import sized_at_run_time
+from layermodel.ops.size_values import sized_at_run_time
 
 DeclaredShape = Sequence[int | str | None] | None
 

@@ -9,8 +9,8 @@ from layermodel import ops
 from layermodel.errors import DataError
 from layermodel.graph import Size
 from layermodel.ops import Value, operator
-from layermodel.ops.operands import sizes_in
 from layermodel.ops.primitives.base import expect_integers
+from layermodel.ops.size_values import sizes_in
 
 
 def one_hot_mask(ids: Value, size: Size) -> Value:

@@ -7,14 +7,14 @@ from layermodel.ops.operands import as_matrix, shaped_like
 from layermodel.ops.operators.normalization import unit_length
 
 
-def flatten_from(x: Value, axis: int) -> Value:
+def _flattened_from(x: Value, axis: int) -> Value:
     """Merge the axes from `axis` on. The leading ones stay apart, so rows stay rows for the compiler."""
     axis = axis if axis == x.ndim else ops.normal_axis(axis, x.ndim)
     return ops.reshape(x, (*(x.shape[:axis] or (1,)), sizes.count(x.shape[axis:])))
 
 
 def _affine(x: Value, w: Value, b: Value | None, axis: int) -> Value:
-    y = flatten_from(x, axis) @ w
+    y = _flattened_from(x, axis) @ w
     if b is not None:
         y = y + ops.reshape(b, w.shape[1:])
     return ops.reshape(y, (*x.shape[:axis], w.shape[1]))

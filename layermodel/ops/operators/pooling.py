@@ -10,6 +10,7 @@ from layermodel.ops import Value, operator
 from layermodel.ops.half_precision import table_rows
 from layermodel.ops.operands import expect_vector
 from layermodel.ops.searching import count_ids, shifted
+from layermodel.ops.size_values import new_size
 
 Pool = Callable[[Value, Value], Value]
 
@@ -43,8 +44,7 @@ def segment_count(segment_ids: Value, given: int | None = None) -> Size:
     ops.require(segment_ids >= 0, segment_ids, "Segments are numbered from 0.")
     if given is not None:
         return given
-    count = ops.maximum(ops.reduce_max(ops.cast(segment_ids, np.int64), keepdims=True), -1) + 1
-    return ops.repeat(ops.constant([True]), count).shape[0]
+    return new_size(ops.maximum(ops.reduce_max(ops.cast(segment_ids, np.int64)), -1) + 1)
 
 
 def _pooling(kind: str, pool: Pool, what: str) -> None:

@@ -8,7 +8,8 @@ from layermodel import ops
 from layermodel.errors import ArgumentError, DataError
 from layermodel.graph import Shape, Size, sizes
 from layermodel.ops import Value, operator
-from layermodel.ops.operands import as_matrix, channel_axis, sizes_in
+from layermodel.ops.operands import as_matrix, channel_axis
+from layermodel.ops.size_values import sizes_in
 
 
 def _axis_or_channels(x: Value, axis: int | None, order: str | None) -> int:

@@ -8,11 +8,13 @@ import numpy as np
 
 from layermodel import ops
 from layermodel.graph import Array, Size
+from layermodel.graph.bounds import is_at_least, larger, smaller
 from layermodel.ops import Value, operator
 from layermodel.ops.data_types import dtype_for_core_type
 from layermodel.ops.operators.arithmetic import Combine, lined_up
 from layermodel.ops.operators.onnx import common
-from layermodel.ops.operators.onnx.common import from_sizes, holds_sizes, is_at_least, with_gaps
+from layermodel.ops.operators.onnx.common import with_gaps
+from layermodel.ops.size_values import from_sizes, holds_sizes
 
 Decide = Callable[[Size], bool | None]  # from a - b to the comparison's result, if that is always the same
 
@@ -120,13 +122,13 @@ def OnnxMean(x: Value, *others: Value) -> Value:
 @operator()
 def OnnxMax(x: Value, *others: Value) -> Value:
     """The largest of the inputs."""
-    return functools.reduce(_on_sizes(ops.maximum, common.larger), common.broadcast(x, *others))
+    return functools.reduce(_on_sizes(ops.maximum, larger), common.broadcast(x, *others))
 
 
 @operator()
 def OnnxMin(x: Value, *others: Value) -> Value:
     """The smallest of the inputs."""
-    return functools.reduce(_on_sizes(ops.minimum, common.smaller), common.broadcast(x, *others))
+    return functools.reduce(_on_sizes(ops.minimum, smaller), common.broadcast(x, *others))
 
 
 @operator(no_gradient="condition")

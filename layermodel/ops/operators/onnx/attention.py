@@ -9,8 +9,9 @@ from layermodel import ops
 from layermodel.errors import DataError
 from layermodel.ops import Value, operator
 from layermodel.ops.data_types import dtype_for_core_type
+from layermodel.ops.operands import widened
 from layermodel.ops.operators.normalization import softmax
-from layermodel.ops.operators.onnx.common import broadcast, widened, with_gaps
+from layermodel.ops.operators.onnx.common import broadcast, with_gaps
 from layermodel.ops.operators.onnx.slicing import pad_axis
 
 

@@ -11,8 +11,7 @@ from layermodel import ops
 from layermodel.errors import DataError
 from layermodel.graph import Size
 from layermodel.ops import Value, operator
-from layermodel.ops.operands import channel_axis
-from layermodel.ops.operators.onnx.common import along, flip
+from layermodel.ops.operands import along, channel_axis, flip
 from layermodel.ops.operators.onnx.reductions import position_of
 from layermodel.ops.operators.onnx.slicing import pad_axis
 from layermodel.ops.windows import Window, average_pool, convolve, gather_windows, max_pool

@@ -1,14 +1,13 @@
 """Element-wise operators with one input."""
 
 import math
-from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
 
 from layermodel import ops
 from layermodel.ops import Value, operator
-from layermodel.ops.operators.activations import Elu, Gelu
+from layermodel.ops.operators.activations import Elu, Gelu, register_unary
 
 
 def ceil(x: Value) -> Value:
@@ -57,26 +56,20 @@ def acos(x: Value) -> Value:
     return 2 * atan(ops.sqrt((1 - x) / (1 + x)))
 
 
-def _unary(name: str, function: Callable[[Value], Value], doc: str, no_gradient: bool = False) -> None:
-    def expansion(x: Value) -> Value:
-        return function(x)
-
-    expansion.__doc__ = doc
-    operator(f"Onnx{name}", no_gradient=no_gradient)(expansion)
-
-
-_unary("Acos", acos, "The inverse cosine.")
-_unary("Asin", asin, "The inverse sine.")
-_unary("Atan", atan, "The inverse tangent.")
-_unary("Ceil", ceil, "The smallest whole number that is not below x.", no_gradient=True)
-_unary("Cosh", cosh, "The hyperbolic cosine.")
-_unary("Expm1", expm1, "exp(x) - 1, accurate near 0.")
-_unary("HardSwish", lambda x: x * ops.clip(x / 6 + 0.5, 0, 1), "x times x / 6 + 1 / 2, kept in [0, 1].")
-_unary("Mish", lambda x: x * ops.tanh(ops.softplus(x)), "x times tanh(softplus(x)).")
-_unary("Reciprocal", lambda x: 1 / x, "1 / x.")
-_unary("Round", round_half_even, "The nearest whole number; of two, the even one.", no_gradient=True)
-_unary("Sinh", sinh, "The hyperbolic sine.")
-_unary("Tan", tan, "The tangent.")
+register_unary("OnnxAcos", acos, "The inverse cosine.")
+register_unary("OnnxAsin", asin, "The inverse sine.")
+register_unary("OnnxAtan", atan, "The inverse tangent.")
+register_unary("OnnxCeil", ceil, "The smallest whole number that is not below x.", no_gradient=True)
+register_unary("OnnxCosh", cosh, "The hyperbolic cosine.")
+register_unary("OnnxExpm1", expm1, "exp(x) - 1, accurate near 0.")
+register_unary("OnnxHardSwish", lambda x: x * ops.clip(x / 6 + 0.5, 0, 1), "x clip(x / 6 + 1 / 2, 0, 1).")
+register_unary("OnnxMish", lambda x: x * ops.tanh(ops.softplus(x)), "x times tanh(softplus(x)).")
+register_unary("OnnxReciprocal", lambda x: 1 / x, "1 / x.")
+register_unary(
+    "OnnxRound", round_half_even, "The nearest whole number; of two, the even one.", no_gradient=True
+)
+register_unary("OnnxSinh", sinh, "The hyperbolic sine.")
+register_unary("OnnxTan", tan, "The tangent.")
 
 
 @operator()

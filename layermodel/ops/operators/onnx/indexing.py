@@ -9,8 +9,9 @@ from layermodel import ops
 from layermodel.errors import DataError
 from layermodel.graph import Shape, Size, sizes
 from layermodel.ops import Value, operator
-from layermodel.ops.operators.onnx.common import along, flip, from_start, scalar, sized_at_run_time
-from layermodel.ops.searching import count_ids, last_positions
+from layermodel.ops.operands import along, from_start, scalar, unstack
+from layermodel.ops.searching import count_ids, first_positions, sorted_unique
+from layermodel.ops.size_values import sized_at_run_time
 
 Reduction = Literal["none", "add", "mul", "max", "min"]
 
@@ -54,8 +55,7 @@ def _slice_positions(shape: Shape, ids: Value, batch_dims: int) -> tuple[Value, 
     grid = [
         along(ops.arange(sizes.unify(ids.shape[i], shape[i])), i, ids.ndim - 1) for i in range(batch_dims)
     ]
-    columns = ops.split(ids, [1] * (depth - batch_dims), -1)
-    given = [_checked(ops.squeeze(x, -1), size) for x, size in zip(columns, shape[batch_dims:])]
+    given = [_checked(x, size) for x, size in zip(unstack(ids, depth - batch_dims), shape[batch_dims:])]
     return _flat([*grid, *given], shape), depth
 
 
@@ -135,12 +135,6 @@ def OnnxCompress(x: Value, condition: Value, *, axis: int | None = None) -> Valu
     return ops.gather(ops.reshape(x, [x.size]) if axis is None else x, ops.nonzero(condition), axis or 0)
 
 
-def _ranks(keys: Value) -> tuple[Value, Size]:
-    """Each key's position among the sorted distinct keys, and their number."""
-    distinct, groups = ops.unique(keys)
-    return ops.gather(ops.argsort(ops.argsort(distinct)), groups), distinct.size
-
-
 @operator(no_gradient=True)
 def OnnxUnique(x: Value, *, axis: int | None = None, sorted: bool = True) -> tuple[Value, ...]:
     """The distinct elements or slices, their first positions, the group of each, and the groups' sizes."""
@@ -149,14 +143,11 @@ def OnnxUnique(x: Value, *, axis: int | None = None, sorted: bool = True) -> tup
         slices = ops.move_axis(x, axis or 0, 0)
         rows, width = slices.shape[0], int(sizes.count(slices.shape[1:]))
         keys = ops.full([rows], 0, np.int64)
-        for column in ops.split(ops.reshape(slices, (rows, width)), [1] * width, 1):
-            keys = _ranks(keys * rows + _ranks(ops.squeeze(column, 1))[0])[0]
-    if sorted:
-        groups, count = _ranks(keys)
-    else:
-        distinct, groups = ops.unique(keys)
-        count = distinct.size
-    first = -last_positions(flip(groups, 0), count) + (keys.size - 1)
+        for column in unstack(ops.reshape(slices, (rows, width)), width):
+            keys = sorted_unique(keys * rows + sorted_unique(column)[1])[1]
+    distinct, groups = sorted_unique(keys) if sorted else ops.unique(keys)
+    count = distinct.size
+    first = first_positions(groups, count)
     return ops.gather(x, first, axis or 0), first, groups, ops.cast(count_ids(groups, count), np.int64)
 
 

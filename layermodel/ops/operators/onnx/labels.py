@@ -7,9 +7,15 @@ import numpy as np
 from layermodel import ops
 from layermodel.errors import ModelError
 from layermodel.ops import Value, operator
-from layermodel.ops.operators.onnx.common import pieces
 from layermodel.ops.primitives.strings import HASH, LOOKUP, Vocabulary
 from layermodel.ops.primitives.text import SPLIT_TEXT
+from layermodel.ops.size_values import pieces
+
+
+def vocabulary_ids(x: Value, vocabulary: Vocabulary) -> Value:
+    """Each element's id, or 0 if it is unknown."""
+    column = ops.cast(ops.reshape(x, [x.size]), vocabulary.dtype)
+    return ops.reshape(LOOKUP(column, vocabularies=(vocabulary,)), x.shape)
 
 
 @operator(no_gradient=True)
@@ -23,8 +29,7 @@ def OnnxLabelEncoder(x: Value, keys: Value, values: Value, default: Value) -> Va
     vocabulary = Vocabulary.of(listed)
     table = np.full(len(vocabulary) + 1, ops.contents(default).item(), given.dtype)
     table[vocabulary.ids(listed)] = given
-    column = ops.cast(ops.reshape(x, [x.size]), vocabulary.dtype)
-    return ops.gather(ops.constant(table), ops.reshape(LOOKUP(column, vocabularies=(vocabulary,)), x.shape))
+    return ops.gather(ops.constant(table), vocabulary_ids(x, vocabulary))
 
 
 @operator(no_gradient=True)

@@ -9,9 +9,8 @@ from layermodel import ops
 from layermodel.errors import DataError
 from layermodel.graph import sizes
 from layermodel.ops import Value, operator
-from layermodel.ops.operands import axes_from, channel_axis
+from layermodel.ops.operands import along, axes_from, channel_axis, widened
 from layermodel.ops.operators.normalization import NormalizeL1, SpatialBN, moments, unit_length
-from layermodel.ops.operators.onnx.common import along, widened
 from layermodel.ops.operators.onnx.slicing import pad_axis
 
 

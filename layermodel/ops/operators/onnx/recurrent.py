@@ -15,8 +15,9 @@ import numpy as np
 from layermodel import ops
 from layermodel.errors import DataError, ModelError
 from layermodel.ops import Value, operator
+from layermodel.ops.operands import flip
 from layermodel.ops.operators.activations import Elu, LeakyRelu
-from layermodel.ops.operators.onnx.common import flip, with_gaps
+from layermodel.ops.operators.onnx.common import with_gaps
 from layermodel.ops.operators.onnx.functions import OnnxHardSigmoid, OnnxThresholdedRelu
 from layermodel.ops.primitives.control_flow import loop
 

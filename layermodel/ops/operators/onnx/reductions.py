@@ -8,19 +8,11 @@ from layermodel import ops
 from layermodel.errors import DataError
 from layermodel.graph import sizes
 from layermodel.ops import Value, operator
-from layermodel.ops.operands import as_matrix
+from layermodel.ops.operands import along, as_matrix, flip, widened
 from layermodel.ops.operators.normalization import log_softmax, softmax
-from layermodel.ops.operators.onnx.common import (
-    along,
-    flip,
-    from_sizes,
-    holds_sizes,
-    integers_in,
-    sizes_in,
-    widened,
-)
 from layermodel.ops.operators.onnx.slicing import pad_axis
 from layermodel.ops.operators.reductions import argsort_falling
+from layermodel.ops.size_values import from_sizes, holds_sizes, integers_in, sizes_in
 
 Reduce = Callable[[Value, Sequence[int]], Value]
 

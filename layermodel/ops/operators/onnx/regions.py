@@ -10,15 +10,13 @@ from layermodel import ops
 from layermodel.errors import DataError
 from layermodel.graph import Size
 from layermodel.ops import Value, operator
-from layermodel.ops.operators.onnx.common import scalar, sized_at_run_time, with_gaps
+from layermodel.ops.operands import scalar, unstack
+from layermodel.ops.operators.onnx.common import with_gaps
 from layermodel.ops.operators.onnx.functions import ceil
 from layermodel.ops.operators.onnx.indexing import OnnxNonZero
 from layermodel.ops.operators.reductions import argsort_falling
 from layermodel.ops.primitives.control_flow import loop
-
-
-def _columns(boxes: Value, count: int) -> list[Value]:
-    return [ops.squeeze(column, -1) for column in ops.split(boxes, [1] * count, -1)]
+from layermodel.ops.size_values import sized_at_run_time
 
 
 def _pixels(x: Value, images: Value, rows: Value, columns: Value) -> Value:
@@ -72,7 +70,7 @@ def OnnxRoiAlign(
 ) -> Value:
     """Each box (x1, y1, x2, y2) as bins that pool bilinear samples: [boxes, channels, height, width]."""
     centred = coordinate_transformation_mode == "half_pixel"
-    left, top, right, bottom = _columns(rois * spatial_scale - 0.5 * centred, 4)
+    left, top, right, bottom = unstack(rois * spatial_scale - 0.5 * centred, 4)
     height, width = (n if centred else ops.maximum(n, 1) for n in (bottom - top, right - left))
     rows, row_share = _samples(top, height, output_height, sampling_ratio, x.shape[-2])
     columns, column_share = _samples(left, width, output_width, sampling_ratio, x.shape[-1])
@@ -97,7 +95,7 @@ def OnnxMaxRoiPool(
     x: Value, rois: Value, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0
 ) -> Value:
     """The maximum of each bin of each box (image, x1, y1, x2, y2); 0 for a bin outside the image."""
-    images, *corners = _columns(rois, 5)
+    images, *corners = unstack(rois, 5)
     left, top, right, bottom = (ops.sign(n) * ops.floor(abs(n) * spatial_scale + 0.5) for n in corners)
     rows, has_rows = _cells(top, bottom, pooled_shape[0], x.shape[-2])
     columns, has_columns = _cells(left, right, pooled_shape[-1], x.shape[-1])

@@ -10,7 +10,8 @@ from layermodel import ops
 from layermodel.errors import DataError
 from layermodel.graph import Array, Size
 from layermodel.ops import Value, operator
-from layermodel.ops.operators.onnx.common import sizes_in, with_gaps
+from layermodel.ops.operators.onnx.common import with_gaps
+from layermodel.ops.size_values import sizes_in
 
 Mode = Literal["nearest", "linear", "cubic"]
 Alignment = Literal[

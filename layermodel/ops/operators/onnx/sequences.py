@@ -7,8 +7,9 @@ from layermodel.errors import DataError
 from layermodel.graph import Size, sizes
 from layermodel.ops import Value, operator
 from layermodel.ops.data_types import DataType, dtype_for_core_type
-from layermodel.ops.operators.onnx.common import from_start, scalar, sizes_in
+from layermodel.ops.operands import from_start, scalar
 from layermodel.ops.operators.onnx.slicing import BEYOND, strided_slice
+from layermodel.ops.size_values import sizes_in
 
 
 @operator(no_gradient=True)

@@ -9,21 +9,14 @@ import numpy as np
 from layermodel import ops
 from layermodel.errors import DataError
 from layermodel.graph import Array, Size, sizes
+from layermodel.graph.bounds import not_below_zero
 from layermodel.graph.types import broadcast_shapes
 from layermodel.ops import Value, operator
 from layermodel.ops.data_types import dtype_for_core_type
-from layermodel.ops.operators.onnx.common import (
-    allow_stretching,
-    integers_in,
-    not_below_zero,
-    original,
-    scalar,
-    shape_in,
-    sized_at_run_time,
-    sizes_in,
-    widened,
-)
+from layermodel.ops.operands import scalar, widened
+from layermodel.ops.operators.onnx.common import allow_stretching
 from layermodel.ops.operators.onnx.functions import ceil
+from layermodel.ops.size_values import integers_in, original, shape_in, sized_at_run_time, sizes_in
 
 BlockOrder = Literal["DCR", "CRD"]  # whether a block's cells or the channels vary slowest
 

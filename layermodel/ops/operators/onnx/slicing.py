@@ -7,20 +7,12 @@ import numpy as np
 from layermodel import ops
 from layermodel.errors import DataError
 from layermodel.graph import Size, sizes
+from layermodel.graph.bounds import is_at_least, not_below_zero, smaller
 from layermodel.ops import Value, operator
+from layermodel.ops.operands import scalar
 from layermodel.ops.operators.onnx.arithmetic import OnnxMax
-from layermodel.ops.operators.onnx.common import (
-    elements,
-    integers_in,
-    is_at_least,
-    is_settled,
-    not_below_zero,
-    scalar,
-    sized_at_run_time,
-    sizes_in,
-    smaller,
-    with_gaps,
-)
+from layermodel.ops.operators.onnx.common import with_gaps
+from layermodel.ops.size_values import elements, integers_in, is_settled, sized_at_run_time, sizes_in
 
 PadMode = Literal["constant", "reflect", "symmetric", "edge", "wrap"]
 BEYOND = (1 << 31) - 1  # a bound this far out means the end of the axis

@@ -8,16 +8,17 @@ from layermodel import ops
 from layermodel.errors import DataError
 from layermodel.graph import Size, sizes
 from layermodel.ops import Value, operator
-from layermodel.ops.operators.onnx.common import (
+from layermodel.ops.operands import from_start
+from layermodel.ops.operators.onnx.indexing import OnnxGatherND
+from layermodel.ops.operators.onnx.slicing import BEYOND, pad_axis, strided_slice
+from layermodel.ops.size_values import (
     elements,
-    from_start,
     integers_in,
     is_settled,
+    new_size,
     sized_at_run_time,
     sizes_in,
 )
-from layermodel.ops.operators.onnx.indexing import OnnxGatherND
-from layermodel.ops.operators.onnx.slicing import BEYOND, pad_axis, strided_slice
 
 
 @operator(no_gradient="condition")
@@ -39,7 +40,7 @@ def TfReshape(x: Value, shape: Value) -> Value:
     rest = sizes.count(size for size in wanted if size != -1)
     free = x.size // (sizes.maximum(rest, 1) if sizes.hint(rest) in (0, None) else rest)
     if -1 in wanted and sizes.hint(free) is None and not sizes.lone_symbol(free):
-        free = _own_size(free)
+        free = new_size(ops.size_vector((free,)))  # unlike a formula, that can be tied to the batch size
     for entry in unknown:  # a lone one follows from the others, and need only be checked
         ops.require(ops.equal(entry, free) | ops.equal(entry, -1), entry, problem)
     wanted = [free if size == -1 else size for size in wanted]
@@ -49,11 +50,6 @@ def TfReshape(x: Value, shape: Value) -> Value:
     total = ops.as_value(sizes.count(wanted), np.int64)
     ops.require(ops.equal(total, x.size), total, problem)
     return ops.reshape(ops.gather(ops.reshape(x, [x.size]), ops.arange(sizes.count(wanted))), wanted)
-
-
-def _own_size(size: Size) -> Size:
-    """The same number as a symbol of its own. Unlike a formula, that can be tied to the batch size."""
-    return ops.repeat(ops.constant([True]), ops.size_vector((size,))).shape[0]
 
 
 @operator(no_gradient="axes")

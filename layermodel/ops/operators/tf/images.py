@@ -10,8 +10,8 @@ from layermodel import ops
 from layermodel.errors import DataError, ModelError
 from layermodel.graph import Size
 from layermodel.ops import Value, operator
-from layermodel.ops.operands import sizes_in
 from layermodel.ops.operators.onnx.convolution import OnnxConvTranspose
+from layermodel.ops.size_values import sizes_in
 from layermodel.ops.windows import Window, average_pool, convolve, max_pool
 
 Layout = Literal["NHWC", "NCHW", "NDHWC", "NCDHW"]

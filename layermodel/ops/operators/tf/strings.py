@@ -8,7 +8,8 @@ from layermodel import ops
 from layermodel.errors import DataError, ModelError
 from layermodel.graph.types import STRING
 from layermodel.ops import Value, operator
-from layermodel.ops.primitives.strings import LOOKUP, Vocabulary
+from layermodel.ops.operators.onnx.labels import vocabulary_ids
+from layermodel.ops.primitives.strings import Vocabulary
 from layermodel.ops.primitives.text import FINGERPRINT, FORMAT, JOIN
 
 _WIDEST = 1024  # characters that a number may be padded to
@@ -63,7 +64,6 @@ def TfLookupTableFind(keys: Value, values: Value, x: Value, default: Value) -> V
         raise ModelError(f"The table's key {listed[own_ids.argmin()]!r} is no UTF-8. Encode the keys so.")
     rows = np.zeros(len(vocabulary) + 1, np.int64)
     rows[own_ids] = np.arange(len(listed))
-    column = ops.cast(ops.reshape(x, [x.size]), vocabulary.dtype)
-    ids = ops.reshape(LOOKUP(column, vocabularies=(vocabulary,)), x.shape)
+    ids = vocabulary_ids(x, vocabulary)
     found = ops.gather(values, ops.gather(ops.constant(rows), ids))
     return ops.where(ops.align_left(ids > 0, found.ndim), found, default)

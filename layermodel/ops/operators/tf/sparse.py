@@ -9,11 +9,11 @@ from layermodel import ops
 from layermodel.errors import DataError
 from layermodel.graph import Size, sizes
 from layermodel.ops import Value, operator
-from layermodel.ops.operands import expect_vector
-from layermodel.ops.operators.onnx.common import scalar, shape_in, sized_at_run_time
+from layermodel.ops.operands import expect_vector, scalar, unstack
 from layermodel.ops.operators.onnx.indexing import OnnxScatterND
 from layermodel.ops.operators.pooling import segment_count
 from layermodel.ops.searching import count_ids, last_positions, shifted
+from layermodel.ops.size_values import shape_in, sized_at_run_time
 
 Kind = Literal["sum", "mean", "sqrtn", "max", "min", "prod"]
 
@@ -129,10 +129,6 @@ def TfDynamicStitch(ids: Value, data: Value, *more: Value) -> Value:
     return ops.gather(ops.concat([gap, rows], 0), sources + 1)
 
 
-def _columns(x: Value) -> list[Value]:
-    return [ops.squeeze(column, -1) for column in ops.split(x, [1] * int(x.shape[-1]), -1)]
-
-
 def _expect_coordinates(indices: Value, shape: Value) -> None:
     if (indices.ndim, shape.ndim) != (2, 1) or int(indices.shape[1]) != int(shape.size):
         raise DataError(
@@ -148,8 +144,9 @@ def TfSparseFillEmptyRows(indices: Value, values: Value, shape: Value, default: 
     The results are the coordinates and values by row, which rows were empty, and where each item went.
     """
     _expect_coordinates(indices, shape)
-    rows, rank = _columns(indices)[0], indices.shape[1]
-    is_empty = ops.equal(count_ids(rows, sized_at_run_time(_columns(shape)[0])), 0)
+    rank = int(indices.shape[1])
+    rows = unstack(indices, rank)[0]
+    is_empty = ops.equal(count_ids(rows, sized_at_run_time(unstack(shape, rank)[0])), 0)
     empty = ops.nonzero(is_empty)
     added = ops.expand_dims(empty, 1) * ops.cast(ops.equal(ops.arange(rank), 0), np.int64)
     order = ops.argsort(ops.concat([rows, empty], 0))
