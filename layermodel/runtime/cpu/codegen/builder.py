@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from layermodel.graph.types import DType
 from layermodel.ops.primitives.libraries import CACHE_LINE
+from layermodel.runtime.cpu.codegen.target import target
 
 BOOL, INT, FLOAT = np.dtype(np.bool_), np.dtype(np.int64), np.dtype(np.float32)
 WORD = 8
@@ -145,6 +146,12 @@ class Num:
         return suffix(self.dtype, self.lanes)
 
 
+class _FirstLanes(Num):
+    """A mask that is known to hold the first `count` lanes."""
+
+    count: int
+
+
 type Like = Num | float
 
 
@@ -183,6 +190,13 @@ class Pointer:
         value = value.to(_stored(value.dtype))
         if mask is None or value.lanes == 1:
             self.code.ir.store(value.value, self.value, align=value.dtype.itemsize)
+        elif isinstance(mask, _FirstLanes) and not target().has_fast_masks:
+            first = 0
+            while first < mask.count:
+                count = 1 << ((mask.count - first).bit_length() - 1)
+                piece = value.shuffle(value, range(first, first + count)) if count > 1 else value.lane(first)
+                (self + first * value.dtype.itemsize).store(piece)
+                first += count
         else:
             self.code.perform(f"llvm.masked.store.{value.suffix}.p0", value, self, _I32(1), mask)
 
@@ -276,7 +290,11 @@ class Code:
 
     def first_lanes(self, count: Num | int, lanes: int) -> Num:
         """A mask of the first `count` lanes."""
-        return self.lane_numbers(lanes, np.int32) < self.number(count).to(np.int32)
+        mask = self.lane_numbers(lanes, np.int32) < self.number(count).to(np.int32)
+        if isinstance(count, int):
+            mask = _FirstLanes(self, mask.value, BOOL, lanes)
+            mask.count = count
+        return mask
 
     def matched(self, *operands: Like, lanes: int = 1) -> list[Num]:
         """The operands with one type and one number of lanes."""

@@ -26,6 +26,11 @@ class Target:
         return 16 if self.has("avx512f") else 8 if self.has("avx") else 4
 
     @property
+    def has_fast_masks(self) -> bool:
+        """Without AVX-512, a masked store takes up to twenty times as long as a plain one."""
+        return self.has("avx512f")
+
+    @property
     def registers(self) -> int:
         return 16 if self.is_x86 and not self.has("avx512f") else 32
 

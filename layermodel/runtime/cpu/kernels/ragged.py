@@ -9,6 +9,7 @@ from layermodel.compiler.native_ops import POSITION
 from layermodel.graph.types import DType
 from layermodel.runtime.cpu.codegen.builder import INT, Code, Num, Pointer
 from layermodel.runtime.cpu.codegen.target import target
+from layermodel.runtime.cpu.codegen.vector_math import minimum
 from layermodel.runtime.cpu.kernels.body import FAILED
 
 _MOST_ITEMS = np.iinfo(POSITION).max
@@ -32,12 +33,15 @@ class _Vector:
     def __setitem__(self, index: Num | int, value: Num | int) -> None:
         self.at(index).store(self.pointer.code.number(value).to(self.dtype))
 
-    def fill(self, start: Num | int, stop: Num, value: Num | int) -> None:
+    def fill(self, start: Num | int, stop: Num, value: Num | int, spare: Num | int = 0) -> None:
+        """The `spare` elements after `stop` may be overwritten too, which saves a loop over the last few."""
         code, lanes = self.pointer.code, target().lanes
-        with code.loop(start, stop, lanes) as first:
-            self.at(first).store(
-                code.number(value).to(self.dtype).splat(lanes), code.lane_numbers(lanes) < stop - first
-            )
+        position, end = code.variable(start), minimum(stop, stop + spare - (lanes - 1))
+        with code.repeat_while(lambda: position.get() < end):
+            self.at(position.get()).store(code.number(value).to(self.dtype).splat(lanes))
+            position.set(position.get() + lanes)
+        with code.loop(position.get(), stop) as index:
+            self[index] = value
 
 
 def _start(module: Any, name: str) -> tuple[Code, Pointer]:
@@ -72,13 +76,10 @@ class ItemRows:
     def emit(self, module: Any, name: str) -> None:
         code, arguments = _start(module, name)
         offsets, out = _Vector(code, arguments[2]), _Vector(code, arguments[3])
+        total = offsets[arguments[1]]
         with code.loop(0, arguments[1]) as row:
-            start, stop = offsets[row], offsets[row + 1]
-            single = (stop - start).equals(1)
-            with code.when(single):
-                out[start] = row
-            with code.when(~single):
-                out.fill(start, stop, row)
+            stop = offsets[row + 1]
+            out.fill(offsets[row], stop, row, spare=total - stop)
         code.finish(0)
 
 
