@@ -62,6 +62,36 @@ def test_the_requests_side_is_computed_once():
     assert not [node for node in graph.nodes if node.op.name == "Broadcast"]
 
 
+LIST_STEPS = {
+    "KeepLast": lambda net, lengths, ids: net.KeepLast([lengths, ids], 2, count=2),
+    "MergeIdLists": lambda net, lengths, ids: net.MergeIdLists(
+        [lengths, ids, lengths, net.Mod(ids, divisor=3)], 2
+    ),
+    "ItemPositions": lambda net, lengths, ids: (lengths, net.ItemPositions([lengths, ids], limit=IDS)),
+}
+
+
+@pytest.mark.parametrize("step", LIST_STEPS)
+def test_the_requests_lists_are_worked_on_once(step, executor):
+    workspace.FeedBlob("table", np.random.default_rng(0).normal(0, 0.5, (IDS, 2)).astype(np.float32))
+    net = core.Net("lists")
+    record = net.set_input_record(schema.Struct(("seen", schema.List(np.int64)), ("item", np.int64)))
+    lengths, ids = LIST_STEPS[step](net, *record.seen.field_blobs())
+    seen, item = net.Gather(["table", ids]), net.Gather(["table", record.item()])
+    last, _ = net.LengthsLastItems([seen, lengths], 2, size=1)
+    attended = net.LengthsSum([net.Tanh(net.Mul([seen, net.LengthsTile([item, lengths, ids])])), lengths])
+    net.AddExternalOutput(net.DotProduct([net.Add([net.Flatten(last), attended]), item]))
+    predictor = Predictor.from_net(net)
+    for history, count in [([4, 1, 4, 7], 5), ([], 3), ([2], 1), ([3, 5], 0), ([9, 8, 7, 6, 5], 9)]:
+        context, candidates = {"seen": history}, [{"item": i} for i in range(count)]
+        scores = predictor.predict([row | context for row in candidates])[0]
+        check(predictor.rank(context, candidates), scores, None)
+    program = RequestScorer(predictor.model, "float32", frozenset(context), None).program
+    arrays = {"seen:lengths": np.int32([2]), "seen:values": np.int64([1, 2]), "item": np.arange(5)}
+    nodes = program.graph_for([arrays[name] for name in program.inputs]).nodes
+    assert {node.inputs[0].shape for node in nodes if node.op.name == "CumSum"} == {(1,)}
+
+
 def crossed(net, x):
     first = x = net.Flatten(x)
     for _ in range(2):

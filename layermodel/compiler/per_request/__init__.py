@@ -31,7 +31,7 @@ def trace_per_request(
 
     `counted_by` gives the lengths of each input that holds a list's items, and None for the others.
     """
-    graph = Graph()
+    graph = rebuild(Graph(), RuleSet(repeated.hoist, rewrite))  # rewrites each node as it is traced
     inputs = {name: graph.add_input(name, type) for name, type in types.items()}
     counts: dict[tuple[bool, str | None], Size] = {(True, None): 1}
     for name, value in inputs.items():
@@ -48,7 +48,7 @@ def trace_per_request(
 
     tracer = Tracer(graph, read, net=net)
     for op in net.op:
-        tracer.add(op)
+        repeated.add_operator(tracer, op)
     graph.outputs = {name: tracer.blob(name) for name in outputs}
     rules = RuleSet(repeated.hoist, mixed.hoist, products.hoist, low_rank.hoist, rewrite)
     return rebuild(rebuild(simplify(graph), rules), lower)

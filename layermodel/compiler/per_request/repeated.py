@@ -8,6 +8,8 @@ from layermodel.compiler.per_request.markers import (
     REPEATED,
     row_operands,
 )
+from layermodel.core.tracing import Tracer
+from layermodel.core.wire import Message
 from layermodel.graph import (
     Primitive,
     RuleSet,
@@ -24,7 +26,22 @@ from layermodel.ops.primitives.segments import REPEAT, SEGMENT_REDUCE
 from layermodel.ops.primitives.shapes import BROADCAST, CONCAT, RESHAPE, SPLIT, TRANSPOSE
 from layermodel.ops.primitives.strings import HASH, LOOKUP
 
+# Each row's results depend on that row alone, which no rule could tell from their positions in the batch.
+_BY_ROWS = {"ItemPositions", "KeepLast", "LengthsLastItems", "MergeIdLists"}
+
 hoist = RuleSet()
+
+
+def add_operator(tracer: Tracer, op: Message) -> None:
+    """As `tracer.add`, but an operator on the request's lists is given the request's one row."""
+    inputs = {name: tracer.blob(name) for name in op.input} if op.type in _BY_ROWS else {}
+    if not inputs or not _all_repeated(*inputs.values()):
+        tracer.add(op)
+        return
+    tracer.blobs |= {name: x.inputs[0] for name, x in inputs.items()}
+    results = tracer.add(op)
+    with tracer.graph.building():
+        tracer.blobs |= inputs | dict(zip(op.output, _repeated(results, inputs[op.input[0]])))
 
 
 def _repeated(results: Iterable[Value], like: Value) -> tuple[Value, ...]:
