@@ -8,6 +8,7 @@ from layermodel.compiler.views import Buffer
 
 _TASK_CYCLES = 200_000  # long enough to hide the cost of claiming a task, short enough to share out evenly
 _BLOCK_BYTES = 128 << 10  # of one job's private buffers, unless a matrix product wants more rows
+_NEGLIGIBLE_SHARE = 0.02
 
 
 @dataclass
@@ -41,9 +42,19 @@ def plan_memory(jobs: Sequence[Job]) -> MemoryPlan:
     for job in jobs:
         row_bytes = sum(region[0].stride for region in plan.private[job])
         rows = min(_TASK_CYCLES // max(estimate(job.cost), 1), _BLOCK_BYTES // max(row_bytes, 1))
-        rows = max(rows, *(call.wants_rows for call in job.calls))
+        rows = max(rows, _wanted_rows(job))
         plan.block_rows[job] = rows + -rows % job.row_multiple
     return plan
+
+
+def _wanted_rows(job: Job) -> int:
+    """The most that any call wants, apart from calls that are too cheap to matter."""
+    ignored, total = 0, estimate(job.cost)
+    for call in sorted(job.calls, key=lambda call: -call.wants_rows):
+        ignored += estimate(call.cost)
+        if ignored > _NEGLIGIBLE_SHARE * total:
+            return call.wants_rows
+    return 1
 
 
 def _regions(lives: dict[Buffer, tuple[int, int]]) -> list[list[Buffer]]:

@@ -21,10 +21,12 @@ from layermodel.ops.primitives.elementwise import CAST, Elementwise
 from layermodel.ops.primitives.indexing import GATHER, SCATTER_ADD, UNIQUE
 from layermodel.ops.primitives.reductions import ARGSORT, MATMUL
 from layermodel.ops.primitives.segments import REPEAT, SEGMENT_REDUCE, check_lengths
-from layermodel.ops.primitives.shapes import CONCAT, RESHAPE, TRANSPOSE
+from layermodel.ops.primitives.shapes import CONCAT, RESHAPE, SPLIT, TRANSPOSE
 from layermodel.ops.primitives.sources import SIZES
 
 POSITION = np.dtype(np.int32)  # of items within one batch
+_PARTS_OF_A_SLICE = 3  # of which the first and the last are never used
+_LONGEST_ACTIVATION = 6
 
 
 class Offsets(Primitive):
@@ -249,6 +251,48 @@ def stack_as_concat(*parts: Value, axis: int) -> Value | None:
         return None
     rows, _, width = parts[0].shape
     return ops.reshape(ops.concat([part.inputs[0] for part in parts], 1), (rows, len(parts), width))
+
+
+@rewrite(RESHAPE)
+def unstack_as_split(part: Value, *, shape: Shape) -> Value | None:
+    """The gradient's side of `stack_as_concat`."""
+    if part.op is not SPLIT or part.ndim != 3 or shape != part.shape[::2] or part.attrs["axis"] != 1:
+        return None
+    rows, count, width = part.inputs[0].shape
+    if not isinstance(width, int) or part.attrs["parts"].count(1) != count:
+        return None
+    joined = ops.reshape(part.inputs[0], (rows, count * width))
+    return SPLIT.outputs(joined, parts=(width,) * int(count), axis=1)[part.index]
+
+
+@rewrite(ops.add)
+def add_before_splitting(a: Value, b: Value) -> Value | None:
+    """The gradients of two concatenations of the same features then take one loop, not one per feature."""
+    if a.op is not SPLIT or b.op is not SPLIT or a.index != b.index or a.attrs != b.attrs:
+        return None
+    (x,), (y,) = a.inputs, b.inputs
+    many = len(a.attrs["parts"]) > _PARTS_OF_A_SLICE
+    return SPLIT.outputs(x + y, **a.attrs)[a.index] if many and x.shape == y.shape else None
+
+
+@rewrite(TRANSPOSE)
+def cancel_across_loop(x: Value, *, axes: tuple[int, ...]) -> Value | None:
+    """Activations between two convolutions then keep the channels last."""
+    if x.ndim < 3 or axes[0] != 0 or not isinstance(x.op, Elementwise) or not _undone_by(x, axes):
+        return None
+    full = (ops.reshape(y, (*[1] * (x.ndim - y.ndim), *y.shape)) for y in x.inputs)
+    return x.op(*(ops.transpose(y, axes) for y in full), **x.attrs)
+
+
+def _undone_by(x: Value, axes: tuple[int, ...], steps: int = _LONGEST_ACTIVATION) -> bool:
+    """Whether x is a few element-wise steps from a transpose that `axes` undo."""
+    if x.ndim != len(axes):
+        return False
+    if x.op is TRANSPOSE:
+        return all(x.attrs["axes"][axis] == place for place, axis in enumerate(axes))
+    return (
+        steps > 0 and isinstance(x.op, Elementwise) and any(_undone_by(y, axes, steps - 1) for y in x.inputs)
+    )
 
 
 @rewrite(SIZES)

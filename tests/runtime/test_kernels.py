@@ -110,6 +110,21 @@ def test_kernels_on_narrower_processors(cpu):
     assert done.returncode == 0, done.stdout[-3000:]
 
 
+@pytest.mark.skipif(not target().is_x86, reason="names an x86 processor")
+def test_kernels_compile_for_avx512_and_bfloat16(tmp_path):
+    script = """
+from layermodel.runtime.cpu.codegen import jit, target
+target._NARROWER["zen4"] = "znver4", "+avx512f,+avx512bf16,+f16c"
+from tests.runtime.workload import small_run
+run = small_run("odd-bags", precision="bfloat16")
+run.program.executable_for(run.arrays(run.batches[0]))
+print(target.target().lanes, *{type(kernel).__name__ for kernel in jit._addresses})
+"""
+    environment = os.environ | {"LAYERMODEL_CPU": "zen4", "LAYERMODEL_CACHE": str(tmp_path)}
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+    assert {"16", "Pairs", "Product", "Loop", "GroupIds"} <= set(done.stdout.split()), done.stderr[-3000:]
+
+
 @pytest.mark.parametrize("other", [np.bool_, np.uint8, np.int64, np.float32, np.float64])
 def test_casts_to_and_from_float16(other):
     x = np.array([0, 1, 2.9, 100.5] * 5).astype(other)

@@ -48,7 +48,7 @@ class NativeSegment:
             raise _Refused
         if status == Status.MISMATCH:
             return None
-        frame.refresh_results()
+        frame.results.refresh()
         return frame.results
 
 

@@ -10,6 +10,7 @@ from layermodel.ops.primitives.libraries import CACHE_LINE, aligned_empty
 from layermodel.runtime.cpu import layout, threads
 from layermodel.runtime.cpu.layout import CallRow, Watched
 from layermodel.runtime.cpu.plan import OWN_ADDRESS, Plan, table
+from layermodel.runtime.results import Output, OutputBuffers
 
 _Field = layout.Frame
 
@@ -44,7 +45,6 @@ class Frame:
         header[_Field.threads] = self._threads = threads.thread_count()
         header[_Field.pool] = threads.pool_address(self._threads)
         self.enter = partial(plan.enter, header.ctypes.data)
-        self.results: dict[str, Array] = {}
         self._allocate({})
 
     def grow(self) -> None:
@@ -54,12 +54,6 @@ class Frame:
         new = np.where(needed > old, needed + needed // 4 * (old > 0), old)
         self._allocate(dict(zip(slots.tolist(), new.tolist())))
         old[:] = new
-
-    def refresh_results(self) -> None:
-        self.results = {}
-        for name, (slot, extra) in self._plan.output_rows.items():
-            whole = self._outputs[name]
-            self.results[name] = whole[: self._slots[slot] + extra] if whole.ndim else whole
 
     def count_cycles_in(self, cycles: Array | None) -> None:
         """Add each call's processor cycles to an int64 array, or with None stop doing so."""
@@ -84,8 +78,7 @@ class Frame:
                 start += -start % CACHE_LINE
             return start
 
-        outputs = {name: view.buffer for name, view in plan.outputs.items() if view.buffer}
-        shared = place([*memory.shared, *([buffer] for buffer in outputs.values())], 0)
+        shared = place(memory.shared, 0)
         ends = [
             place(regions, shared, None if job.rows == 1 else memory.block_rows[job])
             for job, regions in memory.private.items()
@@ -96,13 +89,12 @@ class Frame:
         self._slots[[plan.slots.named(buffer) for buffer in offsets]] = self._arena.ctypes.data + np.array(
             list(offsets.values()), np.int64
         )
-        self._outputs = {}
-        for name, buffer in outputs.items():
-            view = plan.outputs[name]
-            shape = (rows(buffer), *map(int, view.shape[1:]))[: len(view.shape)]
-            self._outputs[name] = np.ndarray(shape, view.dtype, self._arena, offsets[buffer])
-        self._output_sizes[:, Watched.amount] = -1
-        self.refresh_results()
+        outputs = {}
+        for name, view in plan.outputs.items():
+            assert view.buffer is not None
+            shape = (rows(view.buffer), *map(int, view.shape[1:]))[: len(view.shape)]
+            outputs[name] = Output(shape, view.dtype, plan.slots.named(view.buffer), *plan.output_rows[name])
+        self.results = OutputBuffers(outputs, self._slots, self._output_sizes[:, Watched.amount])
 
 
 def _aligned_bytes(size: int) -> Array:

@@ -83,7 +83,9 @@ class Storage:
             self.id_limits[out] = out.shape[0]
 
     def gathered(self, table: Value, ids: Value, axis: int) -> View:
-        return self.views[table].gathered(axis, self.views[ids], self.is_proven(ids, table.shape[axis]))
+        """Single numbers are looked up lane by lane, so a vector that is itself looked up is stored first."""
+        source = self.plain(table) if table.ndim == 1 and self.views[table].lookups else self.views[table]
+        return source.gathered(axis, self.views[ids], self.is_proven(ids, table.shape[axis]))
 
     def is_proven(self, ids: Value, limit: Size) -> bool:
         if ids.op is CONSTANT:
