@@ -1,4 +1,4 @@
-"""Write the reference pages and the editor stub from the classes themselves: `python docs/generate.py`."""
+"""Write the reference pages and the editor stubs from the classes themselves: `python docs/generate.py`."""
 
 import inspect
 import re
@@ -112,7 +112,7 @@ def plain_annotation(parameter):
     return text if re.fullmatch(r"((int|float|bool|str|None)( \| )?)+", text) else "Any"
 
 
-def method(name, cls):
+def method(name, cls, rest="**kwargs", result="Any"):
     items = ["self"]
     for is_keyword_only, group in groupby(parameters(cls), lambda p: p.kind is p.KEYWORD_ONLY):
         items += ["*"] * is_keyword_only
@@ -121,10 +121,28 @@ def method(name, cls):
             default = "" if p.default is p.empty else f" = {'...' if literal in ('inf', 'nan') else literal}"
             items.append(f"{p.name}: {plain_annotation(p)}{default}")
     summary = inspect.getdoc(cls).splitlines()[0]
-    return f'    def {name}({", ".join(items)}, **kwargs: Any) -> Any:\n        """{summary}"""'
+    return f'    def {name}({", ".join(items)}, {rest}: Any) -> {result}:\n        """{summary}"""'
 
 
-def stub():
+def stub(lines):
+    command = [sys.executable, "-m", "ruff", "format", "--stdin-filename", "stub.pyi"]
+    text = "\n".join([f"# {NOTICE}", "# ruff: noqa: E501, I001", *lines])
+    return subprocess.check_output(command, input=text, encoding="utf-8", cwd=ROOT)
+
+
+def optimizers_stub():
+    """Type checkers cannot see that every optimizer takes its policy's options as further keywords."""
+    classes = subclasses(optimizers, optimizers.Optimizer)
+    lines = ["from typing import Any"]
+    for name in optimizers.__all__:
+        home = getattr(getattr(optimizers, name), "__module__", "layermodel.optimizers.context")
+        lines.append(f"from {home} import {name} as {'_' * (name in classes)}{name}")
+    for name, cls in classes.items():
+        lines += [f"class {name}(_{name}):", method("__init__", cls, "**policy_options", "None")]
+    return stub(lines)
+
+
+def model_stub():
     found = built_in_layers()
     operators = [
         name
@@ -132,8 +150,6 @@ def stub():
         if op.function.__module__.startswith("layermodel.ops.") and not name.startswith(("Onnx", "Tf"))
     ]
     lines = [
-        f"# {NOTICE}",
-        "# ruff: noqa: E501",
         "from typing import Any, Protocol",
         "class _Operator(Protocol):",
         "    def __call__(self, input_record: Any, output_names_or_num: Any = 1, **kwargs: Any) -> Any: ...",
@@ -141,8 +157,7 @@ def stub():
         *(method(name, cls) for name, cls in found.items()),
         *(f"    {name}: _Operator" for name in sorted(operators) if name not in found),
     ]
-    command = [sys.executable, "-m", "ruff", "format", "--stdin-filename", "completion.pyi"]
-    return subprocess.check_output(command, input="\n".join(lines), encoding="utf-8", cwd=ROOT)
+    return stub(lines)
 
 
 FILES = {
@@ -153,7 +168,8 @@ FILES = {
     "docs/reference/regularizers.md": lambda: family_page(
         "Regularizers", REGULARIZERS_INTRO, regularizers, regularizers.Regularizer
     ),
-    "layermodel/model/completion.pyi": stub,
+    "layermodel/model/completion.pyi": model_stub,
+    "optimizers/__init__.pyi": optimizers_stub,
 }
 
 if __name__ == "__main__":

@@ -36,6 +36,7 @@ class RowLoss(ModelLayer):
         self.output_schema = self.float_output()
 
     def column(self, net: Net, field: str) -> BlobReference:
+        """A field that is trained through."""
         return as_column(net, self.input_record[field]())
 
     def given(self, net: Net, field: str) -> BlobReference:
@@ -43,9 +44,11 @@ class RowLoss(ModelLayer):
         return as_column(net, as_target(net, self.input_record[field]()))
 
     def weights(self, net: Net) -> BlobReference:
+        """The weight of each loss that `add_total` gets."""
         return self.given(net, "weight")
 
     def add_total(self, net: Net, losses: BlobReference, average: bool = True) -> None:
+        """Write the weighted mean or sum of a column of losses to the output."""
         if "weight" in self.input_record:
             losses = step(net, "Mul", losses, self.weights(net))
         net.SumElements(losses, self.output_schema(), average=average)

@@ -140,9 +140,11 @@ class NormalizerContext(NamedContext):
     kind = "normalizer"
 
     def has_normalizer(self, name: str) -> bool:
+        """Whether an enclosing block has published that name."""
         return self._has(name)
 
     def get_normalizer(self, name: str) -> Any:
+        """The normalizer published under that name, which must exist."""
         return self._get(name)
 
 

@@ -14,9 +14,11 @@ class OptimizerContext(NamedContext):
     kind = "optimizer"
 
     def has_optimizer(self, name: str) -> bool:
+        """Whether an enclosing block has published that name."""
         return self._has(name)
 
     def get_optimizer(self, name: str) -> Any:
+        """The optimizer published under that name, which must exist."""
         return self._get(name)
 
 

@@ -17,6 +17,7 @@ class _Sgd(Rule):
         self.expect("momentum", "weight_decay", at_least=0)
 
     def update(self, weight: Value, grad: Value, rate: Value, state: State) -> Value:
+        """The rule that the three classes below share."""
         if self.weight_decay:
             grad += self.weight_decay * weight
         if not self.momentum:

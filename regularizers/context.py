@@ -12,9 +12,11 @@ class RegularizerContext(NamedContext):
     kind = "regularizer"
 
     def has_regularizer(self, name: str) -> bool:
+        """Whether an enclosing block has published that name."""
         return self._has(name)
 
     def get_regularizer(self, name: str) -> Any:
+        """The regularizer published under that name, which must exist."""
         return self._get(name)
 
 

@@ -40,12 +40,15 @@ class BlobReference:
         return BlobReference(prefix + self._name, self._net)
 
     def Net(self) -> Net | None:
+        """The net that made this reference, if any."""
         return self._net
 
     def GetNameScope(self) -> str:
+        """The name up to and including its last `/`."""
         return self._name[: self._name.rfind("/") + 1]
 
     def GetUnscopedName(self) -> str:
+        """The name after its last `/`."""
         return self._name.rpartition("/")[2]
 
     def __getattr__(self, op_type: str) -> Callable[..., Any]:
@@ -68,6 +71,7 @@ class GradientSlice(NamedTuple):
 
 
 def ScopedBlobReference(name: str, net: Net | None = None) -> BlobReference:
+    """A reference to the name in the current name scope."""
     return BlobReference(ScopedName(name), net)
 
 

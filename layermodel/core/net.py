@@ -58,15 +58,19 @@ class Net:
         return self._proto
 
     def Name(self) -> str:
+        """The net's name, which is unique in this process."""
         return str(self._proto.name)
 
     def BlobIsDefined(self, blob: Blob) -> bool:
+        """Whether the blob is an external input, or an operator writes it."""
         return str(blob) in self._defined_blobs()
 
     def UsesBlob(self, blob: Blob) -> bool:
+        """Whether the blob is an external input, or an operator reads it."""
         return str(blob) in self._proto.external_input or any(str(blob) in op.input for op in self._proto.op)
 
     def GetBlobRef(self, blob: Blob) -> BlobReference:
+        """A reference to a blob that the net must have."""
         if not self.BlobIsDefined(blob):
             advice = did_you_mean(str(blob), self._defined_blobs())
             raise ModelError(f"Net {self.Name()!r} has no blob {str(blob)!r}.{advice}")
@@ -82,31 +86,38 @@ class Net:
         return BlobReference(name, self)
 
     def NextScopedBlob(self, prefix: str = "unnamed") -> BlobReference:
+        """`NextBlob` in the current name scope."""
         return self.NextBlob(ScopedName(prefix))
 
     def AddExternalInput(self, *blobs: Blob) -> Any:
+        """Declare blobs that must exist before the net runs, and return references to them."""
         for name in map(str, blobs):
             if not self.BlobIsDefined(name):
                 self._proto.external_input.append(name)
         return _one_or_many([BlobReference(blob, self) for blob in blobs])
 
     def AddExternalOutput(self, *blobs: Blob) -> None:
+        """Declare results, which stay fetchable whatever `keep` says."""
         declared = set(self._proto.external_output)
         names = dict.fromkeys(str(self.GetBlobRef(blob)) for blob in blobs)
         self._proto.external_output.extend(name for name in names if name not in declared)
 
     @property
     def external_inputs(self) -> list[BlobReference]:
+        """The blobs that must exist before the net runs, parameters included."""
         return [BlobReference(name, self) for name in self._proto.external_input]
 
     @property
     def external_outputs(self) -> list[BlobReference]:
+        """The declared results."""
         return [BlobReference(name, self) for name in self._proto.external_output]
 
     def input_record(self) -> Any:
+        """What `set_input_record` declared, or None."""
         return self._input_record
 
     def output_record(self) -> Any:
+        """What `set_output_record` declared, or None."""
         return self._output_record
 
     def set_input_record(self, record: Field) -> Field:
@@ -125,6 +136,7 @@ class Net:
         self._output_record = record
 
     def AppendOutputRecordField(self, name: str, record: Field) -> None:
+        """Add a field to the output record."""
         added = Struct((name, record))
         self.set_output_record(added if self._output_record is None else self.output_record() + added)
 

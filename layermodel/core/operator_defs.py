@@ -15,6 +15,7 @@ _attribution: ContextVar[tuple[str, str] | None] = ContextVar("attribution", def
 
 
 def IsOperator(op_type: str) -> bool:
+    """Whether nets can use an operator of that name."""
     return op_type in OPERATORS
 
 

@@ -24,10 +24,12 @@ def NameScope(prefix: str, reset: bool = False) -> Iterator[None]:
 
 
 def CurrentNameScope() -> str:
+    """The prefix that new blob names get: empty, or ending in `/`."""
     return _name_scope.get()
 
 
 def ScopedName(name: str) -> str:
+    """The name with the current name scope in front."""
     return _name_scope.get() + name
 
 
@@ -70,6 +72,7 @@ def DeviceScope(option: Message, node_name: str | None = None) -> Iterator[None]
 
 
 def CurrentDeviceScope() -> Message:
+    """The `DeviceOption` that new operators get, or None."""
     return _device_scope.get()
 
 

@@ -82,30 +82,37 @@ class Value:
 
     @property
     def dtype(self) -> DType:
+        """The NumPy type of an element."""
         return self.type.dtype
 
     @property
     def shape(self) -> Shape:
+        """The sizes, of which some may be symbolic."""
         return self.type.shape
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return self.type.ndim
 
     @property
     def size(self) -> Size:
+        """The number of elements, which may be symbolic."""
         return sizes.count(self.shape)
 
     @property
     def op(self) -> Primitive | None:
+        """The primitive that computes the value; None for an input of the graph."""
         return self.node.op if self.node else None
 
     @property
     def inputs(self) -> tuple[Value, ...]:
+        """What the value is computed from."""
         return self.node.inputs if self.node else ()
 
     @property
     def attrs(self) -> dict[str, Any]:
+        """The attributes of the node that computes the value."""
         return self.node.attrs if self.node else {}
 
     def __add__(self, other: Operand) -> Value:

@@ -19,6 +19,8 @@ STRING = np.dtype(object)  # arrays of Python strings
 
 
 class Type:
+    """An element type and a shape. A size is an int, or a `Dim` if it varies from batch to batch."""
+
     __slots__ = ("_current_at", "_shape", "dtype", "is_static")
 
     def __init__(self, dtype: DTypeLike, shape: Iterable[Size]) -> None:
@@ -29,12 +31,14 @@ class Type:
 
     @property
     def shape(self) -> Shape:
+        """The sizes, with all that has been learnt about them filled in."""
         if not self.is_static and self._current_at != (now := sizes.last_tie):
             self._shape, self._current_at = tuple(map(sizes.resolve, self._shape)), now
         return self._shape
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self._shape)
 
     def __eq__(self, other: object) -> bool:

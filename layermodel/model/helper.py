@@ -76,13 +76,16 @@ class LayerModelHelper(ModelUpdates, ModelConstants, LayerMethods):
 
     @property
     def input_feature_schema(self) -> Any:
+        """The record of the inputs that every net reads."""
         return self._input_features
 
     @property
     def trainer_extra_schema(self) -> Any:
+        """The record of the inputs that the predict net does without, such as labels."""
         return self._trainer_extras
 
     def add_trainer_extra_schema(self, trainer_extra_schema: Field) -> None:
+        """Add fields that only training and evaluation read."""
         self._trainer_extras += self._new_inputs(trainer_extra_schema, keep_blobs=False)
 
     def add_layer(self, layer: ModelLayer) -> Any:
@@ -160,12 +163,15 @@ class LayerModelHelper(ModelUpdates, ModelConstants, LayerMethods):
         return [param for param in self.params if str(param).startswith(prefix)]
 
     def GetAllParams(self) -> list[BlobReference]:
+        """The parameters of every name scope."""
         return self.params
 
     def Proto(self) -> Message:
+        """The NetDef of `net`, which holds each layer's training operators."""
         return self.net.Proto()
 
     def InitProto(self) -> Message:
+        """The NetDef of `param_init_net`."""
         return self.param_init_net.Proto()
 
     def store_seed(self, seed: int | None, sequence_seed: bool = True) -> None:
@@ -175,6 +181,7 @@ class LayerModelHelper(ModelUpdates, ModelConstants, LayerMethods):
         self.seed, self.sequence_seed = None if seed is None else int(seed), sequence_seed
 
     def apply_seed(self, net: Net) -> None:
+        """Give the net's present operators the stored seed, if there is one."""
         if self.seed is not None:
             net.set_rand_seed(self.seed, self.sequence_seed)
 
@@ -192,6 +199,7 @@ class LayerModelHelper(ModelUpdates, ModelConstants, LayerMethods):
 
     @property
     def transfer_learning_blob_name_mappings(self) -> Any:
+        """Kept for Caffe2 programs that read it back. It has no effect here."""
         return self._transfer_mappings
 
     @transfer_learning_blob_name_mappings.setter

@@ -70,14 +70,17 @@ def get_key(record: Field) -> Scalar:
 
 
 def get_categorical_limit(record: Field) -> int | None:
+    """An id list's largest id plus one, if its metadata states that."""
     return metadata_of(get_key(record)).categorical_limit
 
 
 def get_avg_length(record: Field) -> float | None:
+    """The expected length of an id list, if its metadata states one."""
     return metadata_of(id_leaves(record).lengths).expected_value
 
 
 def is_request_only_scalar(scalar: Scalar) -> bool:
+    """Whether the leaf is marked as the same for all the candidates of one request."""
     specs = metadata_of(scalar).feature_specs
     return bool(specs and specs.feature_is_request_only)
 

@@ -80,6 +80,7 @@ class ModelLayer:
 
     @property
     def output_schema(self) -> Any:
+        """The record that calling the layer returns. The constructor sets it, once."""
         if "output" not in self._schemas:
             raise self.error("its constructor must set output_schema.")
         return self._schemas["output"]
@@ -92,6 +93,7 @@ class ModelLayer:
 
     @property
     def predict_output_schema(self) -> Any:
+        """The part of `output_schema` that the predict net computes; by default all."""
         return self._schemas.get("predict_output", self.output_schema)
 
     @predict_output_schema.setter
@@ -102,6 +104,7 @@ class ModelLayer:
 
     @property
     def eval_output_schema(self) -> Any:
+        """What the eval net computes; by default `output_schema`."""
         return self._schemas.get("eval_output", self.output_schema)
 
     @eval_output_schema.setter
@@ -149,6 +152,7 @@ class ModelLayer:
                 raise self.error(f"it has no use for the field {name!r}.{advice}")
 
     def expect_positive(self, argument: str, value: Any) -> int:
+        """The value of an argument that must be a whole number of 1 or more."""
         if not isinstance(value, Integral) or int(value) < 1:
             raise self.error(f"{argument} is {value!r}. Use a whole number of 1 or more.")
         return int(value)
@@ -197,12 +201,15 @@ class ModelLayer:
         raise NotImplementedError(f"Layer class {self.get_type()} must define add_ops(self, net).")
 
     def add_eval_ops(self, net: Net) -> None:
+        """Add the operators for evaluation; by default those for prediction. They change no state."""
         self.add_ops(net)
 
     def add_train_ops(self, net: Net) -> None:
+        """Add the forward operators for training; by default those for evaluation."""
         self.add_eval_ops(net)
 
     def add_ops_to_accumulate_pred(self, net: Net) -> None:
+        """Add the operators for the context `accumulate_pred`; by default those for evaluation."""
         self.add_eval_ops(net)
 
     def add_operators(
@@ -227,11 +234,13 @@ class ModelLayer:
                 self.add_param_copy_operators(net)
 
     def add_init_params(self, init_net: Net) -> None:
+        """Add the fills of the parameters that the init net does not create yet."""
         for param in self.params:
             if param.initializer is not None and not init_net.BlobIsDefined(param.parameter):
                 init_net.add_operator(param.initializer)
 
     def export_output_for_metrics(self) -> None:
+        """Add the output to the metrics, as `<layer name>/output`."""
         self.model.add_metric_field(f"{self.name}/output", self.output_schema)
 
     def export_params_for_metrics(self) -> None:
@@ -243,16 +252,20 @@ class ModelLayer:
                 self.model.add_metric_field(str(param.parameter), Scalar(dtype, param.parameter + "_copy"))
 
     def add_param_copy_operators(self, net: Net) -> None:
+        """Copy each parameter into `<parameter>_copy`."""
         for param in self.params:
             net.Copy(param.parameter, param.parameter + "_copy")
 
     def get_type(self) -> str:
+        """The name of the layer's class."""
         return type(self).__name__
 
     def get_parameters(self) -> list[LayerParameter]:
+        """The layer's parameters, in order of creation."""
         return self.params
 
     def get_fp16_compatible_parameters(self) -> list[BlobReference]:
+        """The parameters that could be stored in float16."""
         return []
 
     def get_memory_usage(self) -> int:
@@ -260,6 +273,7 @@ class ModelLayer:
         return sum(param.nbytes for param in self.params)
 
     def get_accessed_features(self) -> dict[str, Any]:
+        """For each input field, the features that the layer picks out of it by id."""
         return {}
 
     def __repr__(self) -> str:

@@ -21,6 +21,7 @@ class NamedContext:
 
     @classmethod
     def current(cls) -> Self:
+        """The view of the enclosing blocks."""
         return cls()
 
     @classmethod

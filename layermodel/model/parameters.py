@@ -53,6 +53,7 @@ class LayerParameter:
 
     @property
     def initializer(self) -> Message:
+        """The OperatorDef that gives the first value, or None. Setting it also sets `type`."""
         return self._initializer
 
     @initializer.setter
@@ -65,6 +66,7 @@ class LayerParameter:
 
     @property
     def shape(self) -> list[int] | None:
+        """The parameter's sizes, or None if they are unknown."""
         return [int(size) for size in self.type.shape] if self.type else None
 
     @property
@@ -74,6 +76,7 @@ class LayerParameter:
 
     @property
     def nbytes(self) -> int:
+        """The bytes that the parameter takes, or 0 if its shape is unknown."""
         return self.size * self.type.dtype.itemsize if self.type else 0
 
     def __repr__(self) -> str:

@@ -32,6 +32,7 @@ class ModelResults:
         self._set_result("output_schema", record)
 
     def clear_output_schema(self) -> None:
+        """Forget the outputs, so that they can be set again."""
         self._results.pop("output_schema", None)
 
     def add_output_schema(self, name: str, value: Field) -> None:
@@ -43,6 +44,7 @@ class ModelResults:
 
     @property
     def preproc_output_schema(self) -> Any:
+        """A record that Caffe2 programs set once and read back. It does not affect the nets."""
         return self._result("preproc_output_schema")
 
     @preproc_output_schema.setter
@@ -62,6 +64,7 @@ class ModelResults:
         self._set_result("loss", record)
 
     def has_loss(self) -> bool:
+        """Whether a loss is set, or the latest train net has a regularizer's term."""
         return "loss" in self._results or bool(self._penalties)
 
     def add_loss(self, loss: Field, name: str = "unnamed") -> None:
@@ -76,6 +79,7 @@ class ModelResults:
         return self._metrics
 
     def add_metric_field(self, name: str, value: Any) -> None:
+        """Add a field to what the train and eval nets return."""
         self._metrics = _with_field(self._metrics, name, value, "metric")
 
     def filter_metrics_schema(self, white_set: Collection[str]) -> None:
@@ -89,11 +93,13 @@ class ModelResults:
 
     @property
     def prediction(self) -> list[tuple[Any, float]]:
+        """The pairs of record and weight that were added. They do not affect the nets."""
         if not self._predictions:
             raise ModelError("The model has no prediction yet. Call model.add_prediction(record).")
         return self._predictions
 
     def add_prediction(self, prediction: Any, weight: float = 1.0) -> None:
+        """Append a record and its weight to `prediction`."""
         if prediction is None:
             raise ArgumentError("A prediction is a record, not None.")
         self._predictions.append((prediction, weight))

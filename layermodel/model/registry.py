@@ -22,6 +22,7 @@ def register_layer(name: str, cls: type[Any]) -> None:
 
 
 def layer_exists(name: str) -> bool:
+    """Whether a layer of that name is registered or defined."""
     return name in REGISTERED or name in DEFINED
 
 
@@ -30,6 +31,7 @@ def layer_names() -> list[str]:
 
 
 def get_layer_class(name: str) -> type[Any]:
+    """The class behind `model.<name>`."""
     if not layer_exists(name):
         raise ModelError(f"There is no layer {name!r}.{did_you_mean(name, layer_names())}")
     return REGISTERED.get(name) or DEFINED[name]

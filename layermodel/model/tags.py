@@ -73,6 +73,7 @@ class TagContext:
 
     @staticmethod
     def current() -> TagContext:
+        """The tags that a layer made here would get."""
         return TagContext(tag for block in _blocks.get() for tag in block)
 
 

@@ -109,6 +109,7 @@ class ModelUpdates(ModelResults):
         blob_to_device: Devices = None,
         modify_output_record: bool = False,
     ) -> None:
+        """Run the post-gradient modifiers in the order they were added. They see parameters' gradients."""
         of_params = {param: grad_map[param] for param in self.param_to_optim if param in grad_map}
         for modifier in self._post_grad_net_modifiers:
             modifier(trainer_net, trainer_init_net, of_params, blob_to_device, modify_output_record)
@@ -123,6 +124,7 @@ class ModelUpdates(ModelResults):
         blob_to_device: Devices = None,
         modify_output_record: bool = False,
     ) -> None:
+        """Run the final modifiers in the order they were added. They see every blob's gradient."""
         for modifier in self._final_net_modifiers:
             modifier(trainer_net, trainer_init_net, grad_map, blob_to_device, modify_output_record)
 

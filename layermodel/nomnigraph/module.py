@@ -37,14 +37,17 @@ class NNModule(Drawable):
 
     @property
     def operators(self) -> list[NodeRef]:
+        """The operators in order of creation."""
         return self._handles.of(self._graph.ranks)
 
     @property
     def tensors(self) -> list[NodeRef]:
+        """The tensors in order of creation."""
         return self._handles.of(self._graph.readers)
 
     @property
     def nodes(self) -> list[NodeRef]:
+        """The operators, then the tensors."""
         return self.operators + self.tensors
 
     @property
@@ -54,6 +57,7 @@ class NNModule(Drawable):
         return self._handles.of(self._graph.nodes)
 
     def getMutableNodes(self) -> list[NodeRef]:
+        """The same as `nodes`."""
         return self.nodes
 
     def createNode(self, data: NeuralNetOperator | NeuralNetData | Message) -> NodeRef:
@@ -63,9 +67,11 @@ class NNModule(Drawable):
         return self._handles[self._graph.add_operator(definition_of(data))]
 
     def createUniqueDataNode(self, prefix: str = "_unique") -> NodeRef:
+        """A tensor with an unused name that starts with the prefix."""
         return self.createNode(NeuralNetData(unused_name(prefix, self._graph.blob_names())))
 
     def deleteNode(self, node: NodeRef) -> None:
+        """Delete a node with its edges."""
         self._graph.remove(self._handles.item(node))
 
     def replaceNode(self, old: NodeRef, new: NodeRef) -> None:
@@ -121,6 +127,7 @@ class NNModule(Drawable):
         self._graph.set_inputs(new, (*new.inputs, *inputs))
 
     def deleteSubgraph(self, subgraph: NNSubgraph) -> None:
+        """Delete all the subgraph's nodes. Tensors that lose their writer become inputs of the net."""
         for item in [self._handles.item(node) for node in subgraph.nodes]:
             self._graph.remove(item)
 

@@ -17,6 +17,7 @@ class _Named:
     name: str
 
     def getName(self) -> str:
+        """The operator's type, or the tensor's name."""
         return self.name
 
 
@@ -29,6 +30,8 @@ class NeuralNetData(_Named):
 
 
 class Edge(NamedTuple):
+    """An arrow from the node `tail` to the node `head`."""
+
     tail: Any
     head: Any
 
@@ -59,6 +62,7 @@ class Annotation:
 
     @property
     def device_option(self) -> Message:
+        """Where the operator runs."""
         return self._definition.device_option
 
     @device_option.setter
@@ -69,36 +73,47 @@ class Annotation:
         self._definition.device_option.SetInParent()
 
     def hasDeviceOption(self) -> bool:
+        """Whether `device_option` has been set."""
         return bool(self._definition.HasField("device_option"))
 
     def getDevice(self) -> str:
+        """The label that `setDevice` stored."""
         return self._device
 
     def setDevice(self, device: str) -> None:
+        """Store a label for a device. To place the operator, set `device_option`."""
         self._device = device
 
     def getDeviceType(self) -> int:
+        """The number that `setDeviceType` stored."""
         return self._device_type
 
     def setDeviceType(self, device_type: int) -> None:
+        """Store a device type. To place the operator, set `device_option`."""
         self._device_type = device_type
 
     def getKeyNode(self) -> NodeRef | None:
+        """The node that `setKeyNode` stored."""
         return self._key_node
 
     def setKeyNode(self, node: NodeRef) -> None:
+        """Store the node that holds a lookup's ids."""
         self._key_node = node
 
     def getLengthNode(self) -> NodeRef | None:
+        """The node that `setLengthNode` stored."""
         return self._length_node
 
     def setLengthNode(self, node: NodeRef) -> None:
+        """Store the node that holds a lookup's lengths."""
         self._length_node = node
 
     def getComponentLevels(self) -> list[str]:
+        """The labels that `setComponentLevels` stored."""
         return list(self._component_levels)
 
     def setComponentLevels(self, levels: Iterable[str]) -> None:
+        """Store labels for the parts of the model that the node belongs to."""
         self._component_levels = list(levels)
 
 
@@ -144,9 +159,11 @@ class NodeRef:
             self._annotation._definition = item.attrs["definition"]
 
     def isOperator(self) -> bool:
+        """Whether the node is an operator."""
         return isinstance(self._item, Node)
 
     def isTensor(self) -> bool:
+        """Whether the node is a tensor."""
         return isinstance(self._item, Value)
 
     def getName(self) -> str:
@@ -154,18 +171,23 @@ class NodeRef:
         return self._item.name if isinstance(self._item, Value) else str(self._item.attrs["definition"].type)
 
     def getType(self) -> str:
+        """`Operator` or `Tensor`."""
         return "Operator" if self.isOperator() else "Tensor"
 
     def getInputs(self) -> list[NodeRef]:
+        """The tensors that an operator reads, in argument order."""
         return self._handles.of(self._handles.operator(self).inputs)
 
     def getOutputs(self) -> list[NodeRef]:
+        """The tensors that an operator writes, in order."""
         return self._handles.of(self._handles.operator(self).outputs)
 
     def hasProducer(self) -> bool:
+        """Whether an operator writes the tensor."""
         return self._handles.tensor(self).node is not None
 
     def getProducer(self) -> NodeRef:
+        """The operator that writes a tensor. An input of the net has none, which is an error."""
         producer = self._handles.tensor(self).node
         if producer is None:
             raise ModelError(f"{self} is an input, so it has no producer. Check hasProducer() first.")
@@ -176,16 +198,20 @@ class NodeRef:
         return self._handles.of(self._handles.graph.readers[self._handles.tensor(self)])
 
     def getOperatorPredecessors(self) -> list[NodeRef]:
+        """The operators that write an operator's inputs, each once."""
         return list(dict.fromkeys(x.getProducer() for x in self.getInputs() if x.hasProducer()))
 
     def getOperatorSuccessors(self) -> list[NodeRef]:
+        """The operators that read an operator's outputs, each once."""
         return list(dict.fromkeys(op for x in self.getOutputs() for op in x.getConsumers()))
 
     def getOperator(self) -> NeuralNetOperator:
+        """An operator's type, as `createNode` takes it."""
         self._handles.operator(self)
         return NeuralNetOperator(self.getName())
 
     def getTensor(self) -> NeuralNetData:
+        """A tensor's name, as `createNode` takes it."""
         return NeuralNetData(self._handles.tensor(self).name)
 
     def getAnnotation(self) -> Annotation:

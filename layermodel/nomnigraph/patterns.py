@@ -17,6 +17,7 @@ class Drawable:
     """`str` gives DOT text, and notebooks show the picture."""
 
     def picture(self) -> Picture:
+        """A drawing of the nodes and edges."""
         raise NotImplementedError
 
     def __str__(self) -> str:
@@ -37,14 +38,17 @@ class NNSubgraph(Drawable):
 
     @property
     def nodes(self) -> list[NodeRef]:
+        """The nodes in the order they were added, which for a match is the pattern's."""
         return list(self._nodes)
 
     def addNode(self, node: NodeRef) -> None:
+        """Add a node, unless it is there."""
         if not isinstance(node, NodeRef):
             raise ArgumentError(f"A subgraph holds a module's nodes, not {node!r}.")
         self._nodes[node] = None
 
     def hasNode(self, node: NodeRef) -> bool:
+        """Whether the node belongs to the subgraph."""
         return node in self._nodes
 
     def induceEdges(self) -> None:
@@ -69,11 +73,13 @@ class Graph(Drawable):
         self._edges: list[Edge] = []
 
     def createNode(self, data: object) -> Any:
+        """A node that shows `str(data)`."""
         node = object()
         self._boxes[node] = Box([str(data)], is_step=True)
         return node
 
     def createEdge(self, tail: Any, head: Any) -> Edge:
+        """Join two of this graph's nodes."""
         if tail not in self._boxes or head not in self._boxes:
             raise ModelError("An edge joins two nodes that this graph's createNode returned.")
         self._edges.append(Edge(tail, head))
@@ -102,6 +108,7 @@ class NNMatchGraph(Graph):
         return pattern
 
     def createEdge(self, tail: Pattern, head: Pattern) -> Edge:
+        """Make `head` the next successor of `tail`. One is an operator, and the other a tensor."""
         if (
             tail in self._boxes
             and head in self._boxes
@@ -113,6 +120,7 @@ class NNMatchGraph(Graph):
         return edge
 
     def source(self) -> Pattern:
+        """The one node without incoming edges."""
         heads = {edge.head for edge in self._edges}
         sources: list[Pattern] = [pattern for pattern in self._boxes if pattern not in heads]
         if len(sources) != 1:

@@ -10,6 +10,8 @@ from layermodel.graph.types import STRING, DType
 
 
 class DataType(IntEnum):
+    """An element type, numbered as in Caffe2's TensorProto."""
+
     UNDEFINED = 0
     FLOAT = 1
     INT32 = 2
@@ -33,12 +35,14 @@ _NUMBERS = {dtype: DataType(number) for number, dtype in _DTYPES.items()}
 
 
 def dtype_for_core_type(core_type: int) -> DType:
+    """The NumPy type of a `DataType`."""
     if core_type not in _DTYPES:
         raise ArgumentError(f"{core_type!r} is no element type. Use one of core.DataType.")
     return _DTYPES[core_type]
 
 
 def data_type_for_dtype(dtype: DTypeLike) -> DataType:
+    """The `DataType` of a NumPy type."""
     base = np.dtype(dtype).base
     base = STRING if base.kind in "SU" else base
     if base not in _NUMBERS:

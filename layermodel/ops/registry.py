@@ -59,6 +59,7 @@ class Operator:
         return frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY).union(self.more_arguments)
 
     def gradient_kinds(self, num_inputs: int, arguments: Mapping[str, Any]) -> list[GradientKind]:
+        """For each input, whether its gradient is dense, sparse or absent."""
         if self.no_gradient is True or not self.input_names:
             return [None] * num_inputs
         sparse, without = _names(self.sparse_gradient, arguments), _names(self.no_gradient or (), arguments)
@@ -156,6 +157,7 @@ def operator(
 
 
 def get_operator(name: str) -> Operator:
+    """The registered operator of that name."""
     if name not in OPERATORS:
         raise ModelError(f"There is no operator {name!r}.{did_you_mean(name, OPERATORS)}")
     return OPERATORS[name]

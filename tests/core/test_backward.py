@@ -24,7 +24,7 @@ def dense(gradient, like):
     return total
 
 
-def test_f4_a_blob_with_two_readers_gets_both_gradients():
+def test_f4_a_blob_with_two_readers_gets_both_gradients(executor):
     net = core.Net("net")
     loss = net.Add([net.Pow("x", exponent=2.0), net.Scale("x", scale=10.0)])
     gradients = net.AddGradientOperators([loss])

@@ -112,19 +112,23 @@ def check_types(case):
 
 
 def check_values(case):
-    if case.expect:
-        sample, expected = Sample(case), case.expect(*case.arrays)
-        results = sample.run(sample.program("array"))
-        expected = expected if isinstance(expected, tuple) else (expected,)
-        for name, want in zip(sample.outputs, expected, strict=True):
-            assert_same(results[name], as_blob(want), case.tolerance, name)
+    sample, expected = Sample(case), case.expect(*case.arrays)
+    results = sample.run(sample.program("array"))
+    expected = expected if isinstance(expected, tuple) else (expected,)
+    for name, want in zip(sample.outputs, expected, strict=True):
+        assert_same(results[name], as_blob(want), case.tolerance, name)
+
+
+def has_gradient(case):
+    kinds = get_operator(case.operator).gradient_kinds(len(case.inputs), case.arguments)
+    return case.differentiable != () and any(
+        kind and x.dtype.kind == "f" for kind, x in zip(kinds, case.arrays)
+    )
 
 
 def check_gradient(case):
     """In float64, against central differences. A gradient is sparse exactly where it is declared so."""
     arrays = [x.astype(np.float64) if x.dtype == np.float32 else x for x in case.arrays]
-    if not Sample(case).trained or case.differentiable == ():
-        return
     sample, forward = Sample(case, arrays).add_backward_pass(), Sample(case, arrays)
     results, program = sample.run(sample.program("array")), forward.program("array")
 
@@ -134,6 +138,7 @@ def check_gradient(case):
         outputs = forward.run(program, **{name: moved})
         return sum(np.sum(outputs[output] * weight) for output, weight in sample.weights.items())
 
+    assert sample.gradients, "No output is a float. Set differentiable=()."
     for name, gradient in sample.gradients.items():
         assert isinstance(gradient, core.GradientSlice) == (sample.trained[name] == "sparse")
         numeric, derived = np.zeros_like(sample.feed[name]), np.zeros_like(sample.feed[name])

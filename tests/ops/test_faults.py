@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from layermodel import core, workspace
 from tests.ops.running import gradients, run
 from tests.ops.samples import int32, int64
 
@@ -12,21 +11,6 @@ pytestmark = pytest.mark.usefixtures("executor")
 
 f32 = np.float32
 POOLS = ["Sum", "Mean", "Max", "LogSumExp", "LogMeanExp"]
-
-
-def test_f4_pow_with_a_second_consumer():
-    net = core.Net("net")
-    total = net.Add([net.Pow("x", exponent=2.0), net.Scale("x", scale=10.0)])
-    gradient = net.AddGradientOperators([total])["x"]
-    workspace.FeedBlob("x", f32([1, 2, 3]))
-    workspace.CreateNet(net)
-    workspace.RunNet(net)
-    assert_allclose(workspace.FetchBlob(gradient), [12, 14, 16])
-
-
-def test_f5_a_part_of_split_that_misses_the_loss_gets_zeros():
-    _, gradient = gradients("Split", f32([[1, 2, 3]]), outputs=2, split=[2, 1])
-    assert_array_equal(gradient, [[0, 0, 1]])
 
 
 def test_f10_tied_maxima_share_one_gradient():

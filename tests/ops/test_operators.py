@@ -1,4 +1,4 @@
-"""Every registered operator meets every check. `samples.py` says how to add sample inputs."""
+"""Every operator meets every check that applies to it. `samples.py` says how to add sample inputs."""
 
 from functools import partial
 
@@ -15,17 +15,22 @@ BUILT_IN = sorted(name for name, op in OPERATORS.items() if op.function.__module
 EXECUTORS = ["compiled", "torch"]  # each is compared with the array executor
 CHECKS = {"types": checks.check_types, "values": checks.check_values, "gradient": checks.check_gradient}
 CHECKS |= {executor: partial(checks.check_executor, executor=executor) for executor in EXECUTORS}
+APPLIES = {"values": lambda case: case.expect, "gradient": checks.has_gradient}
 
 
-@pytest.mark.parametrize("check", CHECKS)
-@pytest.mark.parametrize("name", BUILT_IN)
+def cases_for(name, check):
+    return [case for case in CASES.get(name, ()) if check not in APPLIES or APPLIES[check](case)]
+
+
+@pytest.mark.parametrize(
+    ("name", "check"), [(name, check) for name in BUILT_IN for check in CHECKS if cases_for(name, check)]
+)
 def test_operator(name, check, monkeypatch):
     monkeypatch.delenv("LAYERMODEL_EXECUTOR", raising=False)
-    if name not in CASES:
-        pytest.fail(f"Add sample inputs for {name} to a file in tests/ops/cases.", pytrace=False)
-    for case in CASES[name]:
+    for case in cases_for(name, check):
         CHECKS[check](case)
 
 
-def test_every_case_names_an_operator():
+def test_every_operator_has_a_case_and_every_case_an_operator():
+    assert set(BUILT_IN) - set(CASES) == set(), "Add sample inputs for these to a file in tests/ops/cases."
     assert set(CASES) <= set(OPERATORS)

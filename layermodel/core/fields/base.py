@@ -53,9 +53,11 @@ class Field:
         return [scalar for child in self._children.values() for scalar in child.all_scalars()]
 
     def field_types(self) -> list[DType]:
+        """Each leaf's type, with the shape of one row."""
         return [scalar.dtype for scalar in self.all_scalars()]
 
     def field_metadata(self) -> list[Metadata | None]:
+        """Each leaf's metadata."""
         return [scalar.metadata for scalar in self.all_scalars()]
 
     def field_blobs(self) -> list[Any]:
@@ -63,6 +65,7 @@ class Field:
         return [scalar.get() for scalar in self.all_scalars()]
 
     def has_blobs(self) -> bool:
+        """Whether every leaf holds a blob reference or an array."""
         return all(scalar._blob is not None for scalar in self.all_scalars())
 
     def clone(self, keep_blobs: bool = True) -> Self:
@@ -72,6 +75,7 @@ class Field:
         return copy
 
     def clone_schema(self) -> Self:
+        """A copy of the tree without blobs."""
         return self.clone(keep_blobs=False)
 
     def slice(self) -> builtins.slice:
@@ -132,10 +136,12 @@ class Scalar(Field):
         return self.get()
 
     def field_type(self) -> DType:
+        """The type of one row: `.base` is that of an element, and `.shape` the row's."""
         return self.dtype
 
     @property
     def metadata(self) -> Metadata | None:
+        """What is known about the column, if anything."""
         return self._metadata
 
     def id(self) -> int:
@@ -158,10 +164,12 @@ class Scalar(Field):
         self.dtype, self._blob, self._metadata = dtype, blob, metadata
 
     def set_metadata(self, value: Metadata | None) -> None:
+        """Replace the metadata; None removes it."""
         _check_metadata(value, self.dtype)
         self._metadata = value
 
     def set_type(self, dtype: Any) -> None:
+        """Replace the type, and keep the blob as it is."""
         dtype = _column_type(dtype)
         _check_metadata(self._metadata, dtype)
         self.dtype = dtype

@@ -142,6 +142,7 @@ class List(_Container):
 
     @property
     def lengths(self) -> Scalar:
+        """The leaf that counts each row's items."""
         lengths: Scalar = self["lengths"]
         return lengths
 

@@ -32,10 +32,12 @@ class Model:
 
 
 def is_saved_model(path: Path) -> bool:
+    """Whether the path is a SavedModel's folder, or the saved_model.pb in it."""
     return (path if path.name == SAVED_MODEL_FILE else path / SAVED_MODEL_FILE).is_file()
 
 
 def is_graph_def(path: Path) -> bool:
+    """Whether the file begins as a binary GraphDef does."""
     if not path.is_file():
         return False
     with path.open("rb") as file:

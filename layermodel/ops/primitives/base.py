@@ -35,6 +35,7 @@ def register(cls: type[Primitive]) -> Primitive:
 
 
 def normal_axis(axis: int, ndim: int) -> int:
+    """An axis counted from the start. A negative one counts from the end."""
     if not -ndim <= axis < ndim:
         raise DataError(f"There is no axis {axis} in a tensor with {ndim} axes.")
     return int(axis) % ndim

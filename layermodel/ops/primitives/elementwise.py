@@ -43,6 +43,7 @@ def as_value(x: Operand, dtype: DTypeLike) -> Value:
 
 def elementwise(
     name: str,
+    doc: str,
     compute: Callable[..., Array],
     gradient: Callable[..., Sequence[Value | None]] | None = None,
     *,
@@ -71,6 +72,7 @@ def elementwise(
         return tuple(None if g is None else sum_to_shape(g, x.shape) for g, x in zip(grads, inputs))
 
     members = {
+        "__doc__": doc,
         "infer": staticmethod(infer),
         "compute": staticmethod(compute),
         "gradient": staticmethod(summed_gradient) if gradient else None,
@@ -112,65 +114,97 @@ def _power_gradient(g: Value, out: Value, x: Value, y: Value) -> tuple[Value, Va
 
 _NUMBERS, _ANY = "fiu", "fiubO"
 
-identity = elementwise("Identity", lambda xp, x: x, lambda g, out, x: (g,), kinds=_ANY, folds_sizes=True)
-stop_gradient = elementwise("StopGradient", lambda xp, x: x, kinds=_ANY, folds_sizes=True)
+identity = elementwise(
+    "Identity", "x itself.", lambda xp, x: x, lambda g, out, x: (g,), kinds=_ANY, folds_sizes=True
+)
+stop_gradient = elementwise(
+    "StopGradient", "x, through which no gradient passes.", lambda xp, x: x, kinds=_ANY, folds_sizes=True
+)
 add = elementwise(
-    "Add", lambda xp, a, b: a + b, lambda g, out, a, b: (g, g), kinds=_NUMBERS, folds_sizes=True
+    "Add", "a + b.", lambda xp, a, b: a + b, lambda g, out, a, b: (g, g), kinds=_NUMBERS, folds_sizes=True
 )
 subtract = elementwise(
-    "Sub", lambda xp, a, b: a - b, lambda g, out, a, b: (g, -g), kinds=_NUMBERS, folds_sizes=True
+    "Sub", "a - b.", lambda xp, a, b: a - b, lambda g, out, a, b: (g, -g), kinds=_NUMBERS, folds_sizes=True
 )
 multiply = elementwise(
-    "Mul", lambda xp, a, b: a * b, lambda g, out, a, b: (g * b, g * a), kinds=_NUMBERS, folds_sizes=True
+    "Mul",
+    "a times b.",
+    lambda xp, a, b: a * b,
+    lambda g, out, a, b: (g * b, g * a),
+    kinds=_NUMBERS,
+    folds_sizes=True,
 )
-# Integer division truncates. An integer divided by zero gives 0, as does its remainder.
 divide = elementwise(
-    "Div", _divide, lambda g, out, a, b: (g / b, -g * out / b), kinds=_NUMBERS, folds_sizes=True
+    "Div",
+    "a / b. Integers are truncated towards zero, and give 0 where b is 0.",
+    _divide,
+    lambda g, out, a, b: (g / b, -g * out / b),
+    kinds=_NUMBERS,
+    folds_sizes=True,
 )
-# The remainder has the divisor's sign.
-remainder = elementwise("Mod", _remainder, lambda g, out, a, b: (g, -g * floor(a / b)), kinds=_NUMBERS)
-power = elementwise("Pow", lambda xp, a, b: a**b, _power_gradient)
-# On a tie the gradient goes to the first operand. NaN wins over any number.
+remainder = elementwise(
+    "Mod",
+    "The remainder, with the sign of b. Integers give 0 where b is 0.",
+    _remainder,
+    lambda g, out, a, b: (g, -g * floor(a / b)),
+    kinds=_NUMBERS,
+)
+power = elementwise("Pow", "a to the power b, for floats.", lambda xp, a, b: a**b, _power_gradient)
 maximum = elementwise(
     "Maximum",
+    "The larger one, or NaN if either is. On a tie the first gets the gradient.",
     lambda xp, a, b: xp.maximum(a, b),
     lambda g, out, a, b: (where(a >= b, g, 0), where(a >= b, 0, g)),
     kinds=_NUMBERS,
 )
 minimum = elementwise(
     "Minimum",
+    "The smaller one, or NaN if either is. On a tie the first gets the gradient.",
     lambda xp, a, b: xp.minimum(a, b),
     lambda g, out, a, b: (where(a <= b, g, 0), where(a <= b, 0, g)),
     kinds=_NUMBERS,
 )
-negative = elementwise("Neg", lambda xp, x: -x, lambda g, out, x: (-g,), kinds=_NUMBERS, folds_sizes=True)
-absolute = elementwise("Abs", lambda xp, x: xp.abs(x), lambda g, out, x: (g * sign(x),), kinds=_NUMBERS)
-sign: Primitive = elementwise("Sign", lambda xp, x: xp.sign(x), kinds=_NUMBERS)
-floor: Primitive = elementwise("Floor", lambda xp, x: xp.floor(x))
+negative = elementwise(
+    "Neg", "-x.", lambda xp, x: -x, lambda g, out, x: (-g,), kinds=_NUMBERS, folds_sizes=True
+)
+absolute = elementwise(
+    "Abs", "|x|.", lambda xp, x: xp.abs(x), lambda g, out, x: (g * sign(x),), kinds=_NUMBERS
+)
+sign: Primitive = elementwise("Sign", "-1, 0 or 1.", lambda xp, x: xp.sign(x), kinds=_NUMBERS)
+floor: Primitive = elementwise("Floor", "The largest whole number not above x.", lambda xp, x: xp.floor(x))
 # The gradient reads the output, so that the input need not be stored.
-relu = elementwise("Relu", _relu, lambda g, out, x: (where(out > 0, g, 0),), kinds=_NUMBERS)
-sqrt = elementwise("Sqrt", lambda xp, x: xp.sqrt(x), lambda g, out, x: (g * 0.5 / out,))
-exp = elementwise("Exp", lambda xp, x: xp.exp(x), lambda g, out, x: (g * out,))
-log = elementwise("Log", lambda xp, x: xp.log(x), lambda g, out, x: (g / x,))
-log1p = elementwise("Log1p", lambda xp, x: xp.log1p(x), lambda g, out, x: (g / (1 + x),))
-tanh = elementwise("Tanh", lambda xp, x: xp.tanh(x), lambda g, out, x: (g * (1 - out * out),))
-sigmoid = elementwise("Sigmoid", _sigmoid, lambda g, out, x: (g * out * (1 - out),))
+relu = elementwise("Relu", "max(x, 0).", _relu, lambda g, out, x: (where(out > 0, g, 0),), kinds=_NUMBERS)
+sqrt = elementwise("Sqrt", "The square root.", lambda xp, x: xp.sqrt(x), lambda g, out, x: (g * 0.5 / out,))
+exp = elementwise("Exp", "e to the power x.", lambda xp, x: xp.exp(x), lambda g, out, x: (g * out,))
+log = elementwise("Log", "The natural logarithm.", lambda xp, x: xp.log(x), lambda g, out, x: (g / x,))
+log1p = elementwise("Log1p", "log(1 + x).", lambda xp, x: xp.log1p(x), lambda g, out, x: (g / (1 + x),))
+tanh = elementwise(
+    "Tanh", "The hyperbolic tangent.", lambda xp, x: xp.tanh(x), lambda g, out, x: (g * (1 - out * out),)
+)
+sigmoid = elementwise("Sigmoid", "1 / (1 + exp(-x)).", _sigmoid, lambda g, out, x: (g * out * (1 - out),))
 softplus = elementwise(
-    "Softplus", lambda xp, x: _relu(xp, x) + xp.log1p(xp.exp(-xp.abs(x))), lambda g, out, x: (g * sigmoid(x),)
+    "Softplus",
+    "log(1 + exp(x)), finite for every finite x.",
+    lambda xp, x: _relu(xp, x) + xp.log1p(xp.exp(-xp.abs(x))),
+    lambda g, out, x: (g * sigmoid(x),),
 )
 erf = elementwise(
-    "Erf", lambda xp, x: libraries.erf(x), lambda g, out, x: (g * exp(-x * x) * float(2 / np.sqrt(np.pi)),)
+    "Erf",
+    "The error function.",
+    lambda xp, x: libraries.erf(x),
+    lambda g, out, x: (g * exp(-x * x) * float(2 / np.sqrt(np.pi)),),
 )
-sin = elementwise("Sin", lambda xp, x: xp.sin(x), lambda g, out, x: (g * cos(x),))
-cos: Primitive = elementwise("Cos", lambda xp, x: xp.cos(x), lambda g, out, x: (-g * sin(x),))
-less = elementwise("Less", lambda xp, a, b: a < b, kinds=_NUMBERS, boolean=True)
-less_equal = elementwise("LessEqual", lambda xp, a, b: a <= b, kinds=_NUMBERS, boolean=True)
-equal = elementwise("Equal", lambda xp, a, b: a == b, kinds=_ANY, boolean=True)
-logical_and = elementwise("And", lambda xp, a, b: a & b, kinds="b")
-logical_or = elementwise("Or", lambda xp, a, b: a | b, kinds="b")
-logical_not = elementwise("Not", lambda xp, x: ~x, kinds="b")
+sin = elementwise("Sin", "The sine.", lambda xp, x: xp.sin(x), lambda g, out, x: (g * cos(x),))
+cos: Primitive = elementwise("Cos", "The cosine.", lambda xp, x: xp.cos(x), lambda g, out, x: (-g * sin(x),))
+less = elementwise("Less", "a < b.", lambda xp, a, b: a < b, kinds=_NUMBERS, boolean=True)
+less_equal = elementwise("LessEqual", "a <= b.", lambda xp, a, b: a <= b, kinds=_NUMBERS, boolean=True)
+equal = elementwise("Equal", "Whether a equals b.", lambda xp, a, b: a == b, kinds=_ANY, boolean=True)
+logical_and = elementwise("And", "Whether both are true.", lambda xp, a, b: a & b, kinds="b")
+logical_or = elementwise("Or", "Whether either is true.", lambda xp, a, b: a | b, kinds="b")
+logical_not = elementwise("Not", "The opposite of a boolean.", lambda xp, x: ~x, kinds="b")
 where: Primitive = elementwise(
     "Where",
+    "a where the condition holds, else b.",
     lambda xp, condition, a, b: xp.where(condition, a, b),
     lambda g, out, condition, a, b: (None, where(condition, g, 0), where(condition, 0, g)),
     kinds=_ANY,
@@ -206,14 +240,17 @@ CAST = register(Cast)
 
 
 def cast(x: Value, dtype: DTypeLike) -> Value:
+    """x in another element type. Floats are truncated towards zero."""
     return x if x.dtype == np.dtype(dtype) else CAST(x, dtype=np.dtype(dtype))
 
 
 def is_nan(x: Value) -> Value:
+    """Whether each element is NaN."""
     return ~equal(x, x)
 
 
 def is_finite(x: Value) -> Value:
+    """Whether each element is neither NaN nor infinite."""
     return abs(x) < np.inf
 
 

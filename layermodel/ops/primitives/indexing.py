@@ -141,23 +141,28 @@ def _expect_id_vector(ids: Type, size: Size) -> None:
 
 
 def gather(x: Value, ids: Value, axis: int = 0) -> Value:
+    """The slices of an axis at `ids`, whose axes replace it. An id outside the axis is refused."""
     return GATHER(x, ids, axis=normal_axis(axis, x.ndim))
 
 
 def scatter_add(x: Value, ids: Value, size: Size, axis: int = 0) -> Value:
+    """Zeros with `size` positions on an axis, to which slice i of x is added at `ids[i]`."""
     return SCATTER_ADD(x, ids, size=size, axis=normal_axis(axis, x.ndim))
 
 
 def set_rows(table: Value, ids: Value, rows: Value) -> Value:
+    """The table with the rows at `ids` replaced. Equal ids must bring equal rows."""
     return SET_ROWS(table, ids, rows)
 
 
 def unique(x: Value) -> tuple[Value, Value]:
+    """A vector's distinct elements in order of first appearance, and each element's place among them."""
     values, inverse = UNIQUE.outputs(x)
     return values, inverse
 
 
 def nonzero(mask: Value) -> Value:
+    """The int64 positions at which a boolean vector is true."""
     if mask.known is not None and mask.known.dtype == np.bool_ and mask.ndim == 1:
         return constant(np.flatnonzero(mask.known), np.int64)  # its size is then known too
     return NONZERO(mask)

@@ -120,6 +120,7 @@ def random_half(shape: Iterable[Size], low: float, high: float) -> Value:
 
 
 def random_normal(shape: Iterable[Size], mean: float = 0.0, std: float = 1.0) -> Value:
+    """Normal float32, which follow the seed as those of `random_uniform` do."""
     return RANDOM(_key_source.get()(), shape=tuple(shape), normal=True, offset=float(mean), scale=float(std))
 
 

@@ -114,6 +114,7 @@ def _axes(x: Value, axes: Axes) -> tuple[int, ...]:
 
 
 def reduce(x: Value, kind: str, axes: Axes = None, keepdims: bool = False) -> Value:
+    """The `sum`, `prod`, `max` or `min` over the axes, by default all."""
     axes = _axes(x, axes)
     if not axes:
         return x
@@ -122,14 +123,17 @@ def reduce(x: Value, kind: str, axes: Axes = None, keepdims: bool = False) -> Va
 
 
 def reduce_sum(x: Value, axes: Axes = None, keepdims: bool = False) -> Value:
+    """The sum over the axes, by default all."""
     return reduce(x, "sum", axes, keepdims)
 
 
 def reduce_max(x: Value, axes: Axes = None, keepdims: bool = False) -> Value:
+    """The maximum over the axes, by default all. Ties share its gradient."""
     return reduce(x, "max", axes, keepdims)
 
 
 def reduce_min(x: Value, axes: Axes = None, keepdims: bool = False) -> Value:
+    """The minimum over the axes, by default all. Ties share its gradient."""
     return reduce(x, "min", axes, keepdims)
 
 
@@ -141,12 +145,15 @@ def reduce_mean(x: Value, axes: Axes = None, keepdims: bool = False) -> Value:
 
 
 def matmul(a: Value, b: Value) -> Value:
+    """[..., m, k] times [..., k, n]; the leading axes broadcast."""
     return MATMUL(a, b)
 
 
 def cumsum(x: Value, axis: int) -> Value:
+    """Running totals along an axis, each including its own element."""
     return CUMSUM(x, axis=normal_axis(axis, x.ndim))
 
 
 def argsort(x: Value) -> Value:
+    """The int64 positions that sort the last axis upwards. Equal elements keep their order."""
     return ARGSORT(x)

@@ -72,14 +72,17 @@ SEGMENT_REDUCE, REPEAT = register(SegmentReduce), register(Repeat)
 
 
 def segment_sum(x: Value, lengths: Value) -> Value:
+    """The sum of each row's items, where row i has the next `lengths[i]` of x."""
     return SEGMENT_REDUCE(x, lengths, kind="sum")
 
 
 def segment_max(x: Value, lengths: Value) -> Value:
+    """The maximum of each row's items; zeros for a row that has none."""
     return SEGMENT_REDUCE(x, lengths, kind="max")
 
 
 def segment_mean(x: Value, lengths: Value) -> Value:
+    """The mean of each row's items; zeros for a row that has none."""
     return segment_sum(x, lengths) / shapes.align_left(maximum(cast(lengths, x.dtype), 1), x.ndim)
 
 

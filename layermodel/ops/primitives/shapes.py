@@ -140,6 +140,7 @@ def expand_dims(x: Value, *axes: int) -> Value:
 
 
 def squeeze(x: Value, *axes: int) -> Value:
+    """Drop the given axes, which have size 1."""
     gone = {normal_axis(axis, x.ndim) for axis in axes}
     for axis in gone:
         if sizes.hint(x.shape[axis]) not in (1, None):
@@ -160,32 +161,39 @@ def transpose(x: Value, axes: Iterable[int] | None = None) -> Value:
 
 
 def move_axis(x: Value, source: int, destination: int) -> Value:
+    """Move one axis, and keep the order of the others."""
     axes = list(range(x.ndim))
     axes.insert(normal_axis(destination, x.ndim), axes.pop(normal_axis(source, x.ndim)))
     return transpose(x, axes)
 
 
 def broadcast_to(x: Value, shape: Iterable[Size]) -> Value:
+    """x stretched to a shape. Only a fixed size of 1 stretches."""
     return BROADCAST(x, shape=Type(x.dtype, shape).shape)
 
 
 def full(shape: Iterable[Size], value: Any, dtype: DTypeLike) -> Value:
+    """A shape filled with one number or string."""
     return broadcast_to(constant(value, dtype), shape)
 
 
 def zeros_like(x: Value) -> Value:
+    """Zeros of the type and shape of x."""
     return full(x.shape, 0, x.dtype)
 
 
 def concat(parts: Sequence[Value], axis: int) -> Value:
+    """Values of one type and rank, joined on an axis."""
     return CONCAT(*parts, axis=normal_axis(axis, parts[0].ndim))
 
 
 def stack(parts: Sequence[Value], axis: int) -> Value:
+    """Values of one type and shape, joined on a new axis."""
     return concat([expand_dims(part, axis) for part in parts], axis)
 
 
 def split(x: Value, parts: Iterable[Size], axis: int) -> tuple[Value, ...]:
+    """Parts of the given sizes along an axis."""
     return SPLIT.outputs(x, parts=Type(x.dtype, parts).shape, axis=normal_axis(axis, x.ndim))
 
 

@@ -74,6 +74,7 @@ def size_vector(items: tuple[Size, ...]) -> Value:
 
 
 def arange(size: Size) -> Value:
+    """0, 1, ..., size - 1 as int64."""
     return IOTA(size=size)
 
 

@@ -60,9 +60,15 @@ CASES = [
     Case("Scale", [X], {"scale": -3}, expect=lambda x: -3 * x),
     Case("Clip", [X], {"min": -1, "max": 0.5}, expect=lambda x: np.clip(x, -1, 0.5)),
     Case("Clip", [X], {"max": 0.5}, expect=lambda x: np.minimum(x, 0.5)),
-    Case("Cast", [X], {"to": int(DataType.INT32)}, expect=lambda x: np.trunc(x).astype(np.int32)),
+    Case(
+        "Cast",
+        [X],
+        {"to": int(DataType.INT32)},
+        expect=lambda x: np.trunc(x).astype(np.int32),
+        differentiable=(),
+    ),
     Case("Cast", [X], {"to": "double"}, expect=lambda x: x.astype(np.float64)),
-    Case("Cast", [SIGNED], {"to": int(DataType.BOOL)}, expect=lambda x: x != 0),
+    Case("Cast", [SIGNED], {"to": int(DataType.BOOL)}, expect=lambda x: x != 0, differentiable=()),
     Case(
         "StumpFunc",
         [rows(np.float32([0, 0.5, 1]))],
