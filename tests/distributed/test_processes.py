@@ -35,7 +35,7 @@ def results(tmp_path_factory, killed):
         folder = tmp_path_factory.mktemp("job")
         shutil.copytree(killed[0], folder / "killed")
         as_on_a_cluster = {"LAYERMODEL_EXECUTOR": "array", "LAYERMODEL_SHARED_MEMORY": "0"}
-        settings = {"CASES": ";".join(COMPILED)} if processes == 2 else as_on_a_cluster
+        settings = {"CASES": ";".join([*COMPILED, "exchanges"])} if processes == 2 else as_on_a_cluster
         for status, output in launch("cases", processes, folder, **settings):
             assert status == 0, output
         return [pickle.loads((folder / f"results-{rank}").read_bytes()) for rank in range(processes)]
@@ -72,6 +72,11 @@ def test_ten_steps_equal_those_of_one_process(results, alone, name, processes):
         np.testing.assert_allclose(found["losses"], expected["losses"], atol=1e-5)
         assert_close(found["state"], expected["state"])
         assert_close(found["metrics"], expected["metrics"])
+
+
+def test_parcels_of_any_size_arrive_through_sockets_and_through_shared_memory(results):
+    assert results("exchanges", 3) == ["Wire"] * 3
+    assert results("exchanges", 2) == ["Mailbox" if sys.platform == "linux" else "Wire"] * 2
 
 
 def test_tags_decide_what_a_process_holds(results):

@@ -5,6 +5,7 @@ import pickle
 import sys
 import time
 import traceback
+from contextlib import chdir
 from datetime import timedelta
 from pathlib import Path
 from unittest import mock
@@ -17,7 +18,10 @@ from layermodel.data.readers import text
 from layermodel.errors import DataError, LayerModelError
 from layermodel.training import Callback
 from layermodel.training.checkpoint import Checkpoint
+from layermodel.training.distributed.cluster import Cluster
+from layermodel.training.distributed.exchange import exchange, refuse
 from layermodel.training.distributed.launch import position
+from layermodel.training.distributed.posts import open_posts
 from layermodel.training.job import current_job
 from tests.distributed import models
 
@@ -118,17 +122,45 @@ def prepared(folder, line=None, label="y"):
     """What comes of a file of many chunks, and how many pieces of work this process did for it."""
     lines = [f"u{i * i % 37},{i * 7 % 31 / 4},a|b{i % 5},{i % 2},{i % 3 // 2}" for i in range(600)]
     lines[400] = line or lines[400]
-    path, done, job = folder / f"rows-{position()[0]}.csv", [], current_job()
-    path.write_text("\n".join(["user,x,tags,y,z", *lines]))
+    own, done, job = folder / f"machine-{position()[0]}", [], current_job()
+    own.mkdir(exist_ok=True)
+    (own / "rows.csv").write_text("\n".join(["user,x,tags,y,z", *lines]))
 
     def spread(work, items):
         return job.spread(lambda item: done.append(item) or work(item), items)
 
     try:
-        with mock.patch.object(text, "BLOCK", 500), prepare(path, label=label, spread=spread) as data:
+        with (
+            chdir(own),
+            mock.patch.object(text, "BLOCK", 500),
+            prepare("rows.csv", label=label, spread=spread) as data,
+        ):
             return data.fingerprint, data.valid_sample(20).to_pylist(), len(done)
     except DataError as error:
-        return str(error).removeprefix(str(path))
+        return str(error)
+
+
+def exchanged():
+    """Checks exchanges of growing and shrinking sizes, and some refusals. Gives the kind of post."""
+    cluster, random = Cluster("cpu"), np.random.default_rng(0)
+    post, likes = open_posts(cluster)(), [np.zeros((0, 3), np.float32), np.zeros(0, np.uint8)]
+    for turn in range(40):
+        most = random.choice([1, 5, 300 * turn + 1])
+
+        def bundle(like, most=most):
+            return [
+                random.integers(0, 99, (n, *like.shape[1:])).astype(like.dtype)
+                for n in random.integers(0, most, 2)
+            ]
+
+        sent = [[list(map(bundle, likes)) for _ in range(cluster.size)] for _ in range(cluster.size)]
+        if (refused := turn % 7 == 3) and cluster.rank == turn % cluster.size:
+            refuse(post, cluster.size)
+            continue
+        received = exchange(post, cluster.rank, likes, sent[cluster.rank])
+        expected = None if refused else [each[cluster.rank] for each in sent]
+        np.testing.assert_equal(received, expected)
+    return type(post).__name__
 
 
 def long_run(folder, callbacks=()):
@@ -149,6 +181,7 @@ def cases(folder):
     is_second = position()[0] == 1
     found |= {
         "simulated gpu": simulated_gpu,
+        "exchanges": exchanged,
         "file": lambda: prepared(folder),
         "bad file": lambda: prepared(folder, "u1,2"),
         "other file": lambda: prepared(folder, "u1,2,a,0,0" if is_second else None),

@@ -10,7 +10,7 @@ from layermodel.graph import Array
 from layermodel.training.callbacks import ProgressBar, TensorBoard
 from layermodel.training.distributed.cluster import Cluster
 from layermodel.training.distributed.exchange import exchange
-from layermodel.training.distributed.rounds import open_post
+from layermodel.training.distributed.posts import open_posts
 from layermodel.training.distributed.shares import Share
 from layermodel.training.loop import TICK_SECONDS, Loop
 from layermodel.training.rows import Batch
@@ -26,7 +26,7 @@ class SharedLoop(Loop):
         if self.cluster.rank:
             self.callbacks = [x for x in self.callbacks if not isinstance(x, ProgressBar | TensorBoard)]
         self._last_tick, self._tick_step = (time.monotonic(), self.now.progress.step), 0
-        self._post = open_post(self.cluster)
+        self._post = open_posts(self.cluster)()
 
     def _batches(self) -> Iterator[Batch]:
         progress, cluster = self.now.progress, self.cluster

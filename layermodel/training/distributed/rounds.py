@@ -11,8 +11,6 @@ from layermodel.ops.primitives.collectives import ALL_GATHER, ALL_REDUCE
 from layermodel.ops.primitives.libraries import UFUNCS
 from layermodel.training.distributed.cluster import Cluster
 from layermodel.training.distributed.exchange import Post, Room, cut_rows, exchange, refuse
-from layermodel.training.distributed.mailboxes import Mailboxes
-from layermodel.training.distributed.wire import Wire
 
 _WORTH_AN_EXCHANGE = 1 << 18  # bytes
 
@@ -24,7 +22,7 @@ class Round:
     that is much to send, each adds up only a slice, and a second exchange passes the slices round.
     """
 
-    def __init__(self, nodes: Sequence[Node], cluster: Cluster) -> None:
+    def __init__(self, nodes: Sequence[Node], cluster: Cluster, new_post: Callable[[], Post]) -> None:
         self._cluster = cluster
         self._texts = [node for node in nodes if node.inputs[0].dtype == STRING]
         terms = [node for node in nodes if node.op is ALL_REDUCE]
@@ -33,8 +31,7 @@ class Round:
         self._messages = [
             _Messages(alike, cluster.rank) for alike in _grouped(messages, lambda x: (x.dtype, x.shape[1:]))
         ]
-        self._post = open_post(cluster)
-        self._second_post = open_post(cluster) if terms and cluster.size > 2 else None
+        self._post, self._second_post = new_post(), new_post()
 
     def refuse(self) -> None:
         """Take the place of `run` on a process whose stage failed."""
@@ -44,9 +41,8 @@ class Round:
         """Add the collectives' results to `values`, unless some process refuses."""
         rank, processes = self._cluster.rank, self._cluster.size
         terms = [sums.terms(values) for sums in self._sums]
-        saved = (processes - 2) * sum(term.nbytes for each in terms for term in each)
-        second_post = self._second_post if saved > _WORTH_AN_EXCHANGE else None
-        sent = [_slices(each, processes) if second_post else [each] * processes for each in terms]
+        sliced = (processes - 2) * sum(term.nbytes for each in terms for term in each) > _WORTH_AN_EXCHANGE
+        sent = [_slices(each, processes) if sliced else [each] * processes for each in terms]
         sent += [messages.pieces(values, processes) for messages in self._messages]
         likes = [each[0] for each in terms] + [messages.like(values) for messages in self._messages]
         received = exchange(self._post, rank, likes, [[x[p] for x in sent] for p in range(processes)])
@@ -54,8 +50,8 @@ class Round:
             return False
         by_bundle = list(zip(*received))
         totals = [sums.totals(each) for sums, each in zip(self._sums, by_bundle)]
-        if second_post:
-            received = exchange(second_post, rank, likes[: len(terms)], [totals] * processes) or []
+        if sliced:
+            received = exchange(self._second_post, rank, likes[: len(terms)], [totals] * processes) or []
             totals = [_joined(each, sums.room) for sums, each in zip(self._sums, zip(*received))]
         for sums, each in zip(self._sums, totals):
             sums.store(each, values)
@@ -126,11 +122,6 @@ class _Sums:
     def store(self, totals: Sequence[Array], values: dict[Value, Array]) -> None:
         for node, total in zip(self._nodes, totals):
             values[node.outputs[0]] = total.reshape(values[node.inputs[0]].shape)
-
-
-def open_post(cluster: Cluster) -> Post:
-    mailboxes = Mailboxes(cluster)
-    return mailboxes if mailboxes.connect() else Wire(cluster)
 
 
 def _grouped(nodes: Iterable[Node], key: Callable[[Value], Hashable]) -> Iterable[list[Node]]:

@@ -12,6 +12,7 @@ from layermodel.graph import Array, Graph, Value
 from layermodel.runtime.array import ArrayExecutable, Known, accepts
 from layermodel.runtime.program import Executable, Results
 from layermodel.training.distributed.cluster import Cluster, described, restored
+from layermodel.training.distributed.posts import open_posts
 from layermodel.training.distributed.rounds import Round
 
 
@@ -27,7 +28,8 @@ class SharedStep:
             build(simplify(stage.graph)) if stage.graph.nodes or stage.graph.outputs else lambda arrays: {}
             for stage in self.stages
         ]
-        self._rounds = [Round(stage.collectives, cluster) for stage in self.stages[:-1]]
+        new_post = open_posts(cluster)
+        self._rounds = [Round(stage.collectives, cluster, new_post) for stage in self.stages[:-1]]
 
     def __call__(self, arrays: Sequence[Array]) -> Results:
         values = dict(zip(self._graph.inputs, arrays))

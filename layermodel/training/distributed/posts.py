@@ -1,10 +1,43 @@
-"""Parcels through PyTorch's all-to-all, as between machines."""
+"""The two ways in which parcels travel: through shared memory on one machine, and through PyTorch."""
+
+import itertools
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from layermodel.graph import Array
 from layermodel.training.distributed.cluster import Cluster
-from layermodel.training.distributed.exchange import Room, cut_rows, padded
+from layermodel.training.distributed.exchange import Post, Room, cut_rows, padded
+from layermodel.training.distributed.shared_memory import SharedMemory
+
+
+def open_posts(cluster: Cluster) -> Callable[[], Post]:
+    """Makes posts of the fastest kind that all processes can use. Each keeps its own last parcels."""
+    memory = SharedMemory(cluster)
+    return partial(Mailbox, memory) if memory.connect() else partial(Wire, cluster)
+
+
+class Mailbox:
+    """Spares a parcel two copies in a socket, and a wait the hand-over between PyTorch's threads.
+
+    Two places take turns, since a process packs its next parcels while others may still read its last.
+    """
+
+    def __init__(self, memory: SharedMemory) -> None:
+        self._memory, self._place, self._other = memory, range(0), range(0)
+
+    def reserve(self, sizes: list[int]) -> list[Array]:
+        self._place, self._other = self._other, self._place
+        if len(self._place) < sum(sizes):
+            self._place = self._memory.allocate(2 * sum(sizes))
+        self._spans = list(itertools.pairwise(itertools.accumulate(sizes, initial=self._place.start)))
+        return [self._memory.own(*span) for span in self._spans]
+
+    def deliver(self) -> list[Array]:
+        for rank, span in enumerate(self._spans):
+            self._memory.send(rank, *span)
+        return list(map(self._memory.receive, range(len(self._spans))))
 
 
 class Wire:
