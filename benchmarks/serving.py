@@ -1,13 +1,16 @@
 """Serving figures beyond those of `peers predict`. Each command prints lines of JSON.
 
 python -m benchmarks.serving rank [WORKLOAD...]    rank against run on the expanded rows, 256 candidates
+python -m benchmarks.serving rank-rows [MODEL...]  rank against predict, for zoo models on raw rows
 python -m benchmarks.serving row [MODEL...]        predict on one raw row of 39 columns
 python -m benchmarks.serving open [--onnx]         opening a 2 GB model in a new process, and exporting it
 python -m benchmarks.serving quantize DIR --label Y   size and AUC of quantised tables; DIR has the splits
 """
 
 import argparse
+import itertools
 import json
+import math
 import subprocess
 import sys
 import tempfile
@@ -17,13 +20,14 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.peers import layer_model
-from benchmarks.workloads import WORKLOADS, make_batches, seconds_per_call
+from benchmarks.workloads import CROSS_LAYERS, CROSS_RANK, WORKLOADS, make_batches, seconds_per_call
 from layermodel import Predictor, Ranker, core, instantiator, schema, workspace
 from layermodel.serving import SavedModel, quantize
 from layermodel.serving.quantization import KINDS
 from layermodel.training.scoring import evaluate
 
-CANDIDATES = 256
+CANDIDATES, TOP = 256, 10
+TURNS = 5
 OPEN_IN_A_NEW_PROCESS = """
 import sys, time
 import numpy as np
@@ -41,31 +45,94 @@ def report(**figures):
 
 
 def rank(args):
-    """The user's side is the first half of the id features, and the dense ones if --dense-is-user."""
+    """The user's side is the first half of the id features; the dense ones are tried on either side.
+
+    Only arithmetic can be shared. The expanded rows find the user's table rows in the cache, so both ways
+    read the same bytes from memory.
+    """
     for name in args.names or ["small", "multihot", "deepfm", "dcn", "dlrm"]:
         w = WORKLOADS[name]
         workspace.ResetWorkspace()
         model = layer_model(w, "layermodel")
         workspace.RunNetOnce(instantiator.generate_training_nets(model)[0])
         predictor = Predictor.from_model(SavedModel.from_net(instantiator.generate_predict_net(model)))
-        user = {f"ids{t}" for t in range(len(w.rows) // 2)} | ({"dense"} if args.dense_is_user else set())
-        requests, expanded = [], []
-        for one, many in zip(make_batches(w, 64, 1, seed=1), make_batches(w, 64, CANDIDATES)):
-            context = {k: v for k, v in by_name(predictor, one).items() if k.partition(":")[0] in user}
-            candidates = {k: v for k, v in by_name(predictor, many).items() if k not in context}
-            rows = candidates | {k: np.concatenate([v] * CANDIDATES) for k, v in context.items()}
-            requests.append((context, candidates, 10))
-            expanded.append([rows[k] for k in predictor.input_names])
-        top = predictor.rank(*requests[0])
-        np.testing.assert_allclose(top.scores, predictor.run(expanded[0])[0][top.indices, 0], atol=1e-5)
-        run = seconds_per_call(predictor.run, expanded, args.seconds)
-        ranked = seconds_per_call(lambda request, p=predictor: p.rank(*request), requests, args.seconds)
-        report(
-            workload=name,
-            run_us=round(run * 1e6, 1),
-            rank_us=round(ranked * 1e6, 1),
-            speedup=round(run / ranked, 2),
-        )
+        tables = len(w.rows) // 2
+        for dense in ("candidates", "user") if w.dense else (None,):
+            user = {f"ids{t}" for t in range(tables)} | ({"dense"} if dense == "user" else set())
+            requests, expanded = [], []
+            for one, many in zip(make_batches(w, 64, 1, seed=1), make_batches(w, 64, CANDIDATES)):
+                context = {k: v for k, v in by_name(predictor, one).items() if k.partition(":")[0] in user}
+                candidates = {k: v for k, v in by_name(predictor, many).items() if k not in context}
+                rows = candidates | {k: np.concatenate([v] * CANDIDATES) for k, v in context.items()}
+                requests.append((context, candidates))
+                expanded.append([rows[k] for k in predictor.input_names])
+            report(
+                workload=name,
+                dense_with=dense,
+                **against_rank(predictor, predictor.run, expanded, requests, args.seconds),
+                arithmetic_limit=round(
+                    multiply_adds(w, 0, False) / multiply_adds(w, tables, dense == "user"), 2
+                ),
+            )
+
+
+def rank_rows(args):
+    """The user's side is half of the numbers and half of the categories, and the history if there is one."""
+    log, random = click_log(16 * CANDIDATES, 0), np.random.default_rng(0)
+    labels = [int((r["n0"] or 0) > 1) for r in log]
+    items = [r["c23"] for r in log if r["c23"]]
+    with_history = [r | {"history": random.choice(items, random.integers(41)).tolist()} for r in log]
+    user = {"history", *(f"n{i}" for i in range(6)), *(f"c{i}" for i in range(13))}
+    history = {"features": {"history": {"kind": "sequence", "table": "c23"}}}
+    for name in args.names or ["default", "deepfm", "dlrm", "dcn", "final_mlp", "din", "sasrec"]:
+        rows, settings = (with_history, history) if name in ("din", "sasrec") else (log, {})
+        predictor = Ranker(name, epochs=1, **settings).fit(rows, labels).predictor_
+        requests = [
+            (
+                {k: v for k, v in batch[0].items() if k in user},
+                [{k: r[k] for k in r if k not in user} for r in batch],
+            )
+            for batch in itertools.batched(rows, CANDIDATES)
+        ]
+        expanded = [[context | r for r in candidates] for context, candidates in requests]
+        report(model=name, **against_rank(predictor, predictor.predict, expanded, requests, args.seconds))
+
+
+def against_rank(predictor, score, expanded, requests, seconds):
+    """Checks that both give the same scores, then times them in turns, so that both meet the same noise."""
+    ranked = predictor.rank(*requests[0])
+    np.testing.assert_allclose(ranked.scores, score(expanded[0])["score"].ravel()[ranked.indices], 0, 1e-5)
+    contestants = (score, expanded), (lambda request: predictor.rank(*request, TOP), requests)
+    turns = [[seconds_per_call(*each, seconds / TURNS) for each in contestants] for _ in range(TURNS)]
+    whole, shared = (np.median(turns, 0) * 1e6).tolist()
+    return {"expanded_us": round(whole, 1), "rank_us": round(shared, 1), "speedup": round(whole / shared, 2)}
+
+
+def multiply_adds(w, user_tables, dense_is_user):
+    """Per candidate, in dense products, if all that is linear in the user's side is done once."""
+
+    def chain(*widths):
+        return sum(a * b for a, b in itertools.pairwise(widths))
+
+    bottom, total = chain(w.dense, *w.bottom), chain(w.top_inputs, *w.top, 1)
+    shared = dense_is_user * (w.dense, *w.bottom)[-1]  # the top layer's inputs that are the user's alone
+    once = bottom * dense_is_user
+    if w.interaction == "dot":
+        pairs = math.comb(user_tables + dense_is_user, 2)
+        total += math.comb(len(w.rows) + 1, 2) * w.dim
+        once += pairs * w.dim + (shared + pairs) * w.top[0]
+    elif w.interaction == "cross":
+        # After the first cross layer, the user's columns differ between candidates, but only through the
+        # earlier layers' thin products. Matrices made once per request take those to each later layer.
+        shared += user_tables * w.dim
+        widths = [*[CROSS_RANK] * CROSS_LAYERS, w.top[0]]
+        folded = sum(earlier * CROSS_RANK * width for earlier, width in enumerate(widths)) * bool(shared)
+        total += 2 * CROSS_LAYERS * CROSS_RANK * (w.top_inputs - shared / 2) + folded
+        once += shared * sum(widths)
+        total += folded * shared / CANDIDATES
+    else:
+        once += (shared + user_tables * w.dim) * w.top[0]
+    return bottom + total - once + once / CANDIDATES
 
 
 def by_name(predictor, batch):
@@ -146,13 +213,13 @@ def quantized(args):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     commands = parser.add_subparsers(required=True)
-    for name, function in {"rank": rank, "row": row, "open": open_large, "quantize": quantized}.items():
+    functions = {"rank": rank, "rank-rows": rank_rows, "row": row, "open": open_large, "quantize": quantized}
+    for name, function in functions.items():
         command = commands.add_parser(name)
         command.set_defaults(function=function)
-        if name in ("rank", "row"):
+        if name in ("rank", "rank-rows", "row"):
             command.add_argument("names", nargs="*")
             command.add_argument("--seconds", type=float, default=2.0)
-    commands.choices["rank"].add_argument("--dense-is-user", action="store_true")
     commands.choices["open"].add_argument("--gigabytes", type=float, default=2.0)
     commands.choices["open"].add_argument("--onnx", action="store_true")
     commands.choices["quantize"].add_argument("folder", type=Path)
