@@ -6,7 +6,6 @@ import pytest
 from layermodel import Predictor, core, schema, workspace
 from layermodel.errors import ModelError
 from layermodel.serving import SavedModel, quantize
-from layermodel.serving.programs import graph_for
 from layermodel.serving.quantization import KINDS, encode_rows
 from tests.serving.models import arrays_of, raw_rows, trained
 
@@ -50,7 +49,8 @@ def test_scores_are_those_of_the_decoded_tables(kind, width, executor, tmp_path)
 def test_tables_of_width_64_shrink_and_are_never_decoded_whole(kind, factor):
     result = quantize(SavedModel.from_net(trained(64, steps=0)[1]), kind)
     assert result.bytes_before / result.bytes_after >= factor
-    graph = graph_for(result.model, list(arrays_of(raw_rows(3)).values()))
+    program, arrays = Predictor.from_model(result.model).program, arrays_of(raw_rows(3))
+    graph = program.graph_for([arrays[name] for name in program.inputs])
     tables = [node.inputs[0] for node in graph.nodes if node.op.name == "Gather" and node.inputs[0].ndim == 2]
     assert len(tables) == 2 and all(table.dtype != np.float32 for table in tables)
 

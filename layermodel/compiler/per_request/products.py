@@ -1,5 +1,7 @@
 """Rules for matrix products of which a part is the same for all candidates."""
 
+import itertools
+
 import numpy as np
 
 from layermodel import ops
@@ -84,12 +86,12 @@ def pair_each_side(x: Value, ids: Value, *, axis: int) -> Value | None:
 
     blocks: dict[Value, int] = {}  # of the candidates' pairs, and where each starts
     places = np.zeros_like(positions)
-    for first, second in ((0, 0), (1, 0), (0, 1), (1, 1)):
+    for first, second in itertools.product((0, 1), repeat=2):  # the sides: 0 is the request's
         within = (row_shared != first) & (column_shared != second)
         if not within.any():
             continue
         (left, i), (right, j) = (a.inputs[first], rows), (b.inputs[second], columns)
-        if first < second:
+        if first < second:  # on the right, the request's vectors are one matrix for all candidates
             (left, i), (right, j) = (right, j), (left, i)
         block = _pairs(left, right)
         start = blocks.setdefault(block, sum(int(x.shape[1]) for x in blocks)) if first or second else 0
