@@ -14,6 +14,7 @@ from layermodel.core.wire import Message
 from layermodel.errors import did_you_mean
 from layermodel.graph import Array
 from layermodel.ops.primitives.libraries import aligned_copy
+from layermodel.runtime.results import owned
 from layermodel.serving.init_nets import model_from_nets
 from layermodel.serving.leaves import Batch, in_batches, in_order, picker
 from layermodel.serving.programs import program_for
@@ -120,7 +121,7 @@ class Predictor:
         outputs = Outputs()
         outputs._positions = self._positions
         for blob in self._output_blobs:
-            outputs.append(results[blob].copy())
+            outputs.append(owned(results, blob))
         return outputs
 
     def predict(self, rows: Any) -> Outputs:

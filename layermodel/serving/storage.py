@@ -21,7 +21,7 @@ from layermodel.errors import ArgumentError, FormatError, ModelError
 from layermodel.graph import Array
 from layermodel.serving.tensor_file import map_tensors, require_finite, write_tensors
 
-__all__ = ["FolderFormat", "PathLike", "StoredFolder", "replacing_file", "require_finite"]
+__all__ = ["FolderFormat", "PathLike", "StoredFolder", "as_path", "replacing_file", "require_finite"]
 
 type PathLike = str | os.PathLike[str]
 
@@ -105,7 +105,7 @@ class FolderFormat:
 
     def read(self, folder: PathLike, verify: bool = True) -> StoredFolder:
         """Open the folder. Without `verify`, the tensors' file is checked in size and layout only."""
-        path = _surviving(Path(folder))
+        path = _surviving(as_path(folder))
         manifest = self._manifest(path)
         if manifest.pop("checksum", None) != _digest(manifest):
             raise FormatError(f"{path / MANIFEST} was altered: it does not match its checksum.")
@@ -117,11 +117,11 @@ class FolderFormat:
 
     def exists(self, folder: PathLike) -> bool:
         """Whether there is a manifest to read."""
-        return (_surviving(Path(folder)) / MANIFEST).is_file()
+        return (_surviving(as_path(folder)) / MANIFEST).is_file()
 
     def check_destination(self, folder: PathLike) -> Path:
         """Refuse a place where saving would fail or destroy other files, and return its real path."""
-        target = Path(folder).resolve()
+        target = as_path(folder).resolve()
         advice = f"Save the {self.kind} to a new or empty folder."
         _require_writable(target, folder)
         if not target.exists():
@@ -166,11 +166,17 @@ class FolderFormat:
         return manifest
 
 
+def as_path(path: PathLike) -> Path:
+    """With `~` as the home folder. `Path.expanduser` would refuse a name such as `~draft`."""
+    return Path(os.path.expanduser(path))
+
+
 @contextmanager
 def replacing_file(path: PathLike) -> Iterator[Path]:
     """A path to write to. If the block succeeds, that file and any made next to it move into place."""
-    target = Path(path).resolve()
-    if Path(path).exists() and not Path(path).is_file():  # a link to a pipe resolves to nothing
+    path = as_path(path)
+    target = path.resolve()
+    if path.exists() and not path.is_file():  # a link to a pipe resolves to nothing
         raise ModelError(f"{path} exists and is no ordinary file. Name the file to write.")
     _require_writable(target, path)
     with _draft_beside(target) as draft:

@@ -221,3 +221,12 @@ def test_batches_cut_lists_with_their_rows(predictor):
     for start, batch in zip((0, 4, 8), batches):
         for actual, expected in zip(batch, arrays_of(rows[start : start + 4]).values()):
             np.testing.assert_array_equal(actual, expected)
+
+
+def test_large_outputs_are_the_callers_to_keep(executor):
+    net = core.Net("double")
+    x = net.set_input_record(schema.Scalar(np.float32))()
+    net.AddExternalOutput(net.Add([x, x]))
+    predictor = Predictor.from_net(net)
+    outputs = [predictor.run([np.full(50_000, i, np.float32)])[0] for i in range(4)]
+    assert [set(array.tolist()) for array in outputs] == [{0}, {2}, {4}, {6}]

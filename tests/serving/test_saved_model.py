@@ -168,6 +168,16 @@ def test_a_newer_format_is_refused(folder):
         Predictor.load(folder)
 
 
+def test_a_tilde_is_the_home_folder(model, tmp_path, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    model.save("~/model")
+    with storage.replacing_file("~/notes") as draft:
+        draft.write_text("x")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["model", "notes"]
+    assert SavedModel.load("~/model").metadata == model.metadata
+
+
 def test_what_is_no_model_is_refused(tmp_path):
     for path, message in [(tmp_path, "has no manifest.json"), (tmp_path / "x", "does not exist")]:
         with pytest.raises(FormatError, match=message):

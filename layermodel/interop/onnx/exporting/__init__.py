@@ -21,7 +21,7 @@ from layermodel.serving import Predictor, SavedModel, checking
 from layermodel.serving.leaves import Batch
 from layermodel.serving.pruning import anonymised
 from layermodel.serving.rows import gaps_of
-from layermodel.serving.storage import PathLike, replacing_file
+from layermodel.serving.storage import PathLike, as_path, replacing_file
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -78,9 +78,9 @@ def export(source: Exportable, path: PathLike, sample: Batch | None = None) -> E
     exported.producer_name, exported.producer_version = "layermodel", __version__
     if model.features is not None:
         exported.metadata_props["layermodel.features"] = json.dumps(model.features.to_json())
-    files = [Path(path)]
+    files = [as_path(path)]
     if _tensor_bytes(exported) > EXTERNAL_ABOVE:
-        files.append(Path(f"{path}.data"))
+        files.append(as_path(f"{path}.data"))
     with replacing_file(path) as draft:
         ir.save(exported, draft, format="protobuf", external_data=files[1].name if files[1:] else None)
         difference = _check(draft, probes, list(inputs.values()), outputs)
