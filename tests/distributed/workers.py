@@ -118,6 +118,7 @@ def ranked(name):
     return ranker.fit(rows).predict(rows)
 
 
+@mock.patch.dict(os.environ, LAYERMODEL_SHARED_MEMORY="1")
 def prepared(folder, line=None, label="y"):
     """What comes of a file of many chunks, and how many pieces of work this process did for it."""
     lines = [f"u{i * i % 37},{i * 7 % 31 / 4},a|b{i % 5},{i % 2},{i % 3 // 2}" for i in range(600)]

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,11 @@ from layermodel.ops.primitives.libraries import CACHE_LINE
 from layermodel.training.distributed.exchange import cut_rows, padded
 
 
-def to_bytes(item: Any) -> Array:
+def _new_bytes(size: int) -> Array:
+    return np.empty(size, np.uint8)
+
+
+def to_bytes(item: Any, allocate: Callable[[int], Array] = _new_bytes) -> Array:
     """`item` is a nest of tuples, lists and dicts, around JSON's values and NumPy's and Arrow's arrays."""
     blobs: list[Array] = []
 
@@ -40,11 +45,12 @@ def to_bytes(item: Any) -> Array:
         return x
 
     text = np.frombuffer(json.dumps([described(item), list(map(len, blobs))]).encode(), np.uint8)
-    parts, blank = (
-        [np.array([len(text)], np.int64).view(np.uint8), text, *blobs],
-        np.zeros(CACHE_LINE, np.uint8),
-    )
-    return np.concatenate([x for part in parts for x in (part, blank[: padded(len(part)) - len(part)])])
+    parts = [np.array([len(text)], np.int64).view(np.uint8), text, *blobs]
+    spans = [padded(len(part)) for part in parts]
+    data = allocate(sum(spans))
+    for place, part in zip(cut_rows(data, spans), parts):
+        place[: len(part)], place[len(part) :] = part, 0
+    return data
 
 
 def from_bytes(data: Array) -> Any:

@@ -15,7 +15,7 @@ from layermodel.training.distributed.shared_memory import SharedMemory
 def open_posts(cluster: Cluster) -> Callable[[], Post]:
     """Makes posts of the fastest kind that all processes can use. Each keeps its own last parcels."""
     memory = SharedMemory(cluster)
-    return partial(Mailbox, memory) if memory.connect() else partial(Wire, cluster)
+    return partial(Mailbox, memory) if len(memory.members) == cluster.size else partial(Wire, cluster)
 
 
 class Mailbox:
@@ -34,10 +34,16 @@ class Mailbox:
         self._spans = list(itertools.pairwise(itertools.accumulate(sizes, initial=self._place.start)))
         return [self._memory.own(*span) for span in self._spans]
 
+    def reserve_for_all(self, size: int) -> Array:
+        """One parcel that every member reads."""
+        (parcel,) = self.reserve([size])
+        self._spans *= len(self._memory.members)
+        return parcel
+
     def deliver(self) -> list[Array]:
-        for rank, span in enumerate(self._spans):
+        for rank, span in zip(self._memory.members, self._spans):
             self._memory.send(rank, *span)
-        return list(map(self._memory.receive, range(len(self._spans))))
+        return list(map(self._memory.receive, self._memory.members))
 
 
 class Wire:

@@ -7,7 +7,10 @@ import select
 import struct
 import time
 import weakref
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -28,32 +31,22 @@ class SharedMemory:
     """
 
     def __init__(self, cluster: Cluster) -> None:
+        """All processes call this at once. `members` are the ranks on this machine, or none."""
         self._cluster, self._timeout, self._size = cluster, timeout_seconds(), 0
         self._descriptors: list[int] = []
         weakref.finalize(self, _close, self._descriptors)
-        self._maps = [np.empty(0, np.uint8)] * cluster.size
-
-    def connect(self) -> bool:
-        """Whether all processes reach each other's memory."""
-        cluster, address = self._cluster, None
-        if cluster.size <= _MOST_PROCESSES and os.environ.get("LAYERMODEL_SHARED_MEMORY") != "0":
-            try:
-                address = self._create()
-            except OSError:  # not Linux
-                address = None
+        systems = cluster.share(system := _system())
+        members = [rank for rank, other in enumerate(systems) if system and other == system]
+        members, address, reached = members if len(members) <= _MOST_PROCESSES else [], None, False
+        with suppress(OSError):
+            address = self._create(members) if members else None
         addresses = cluster.share(address)
-        if not all(addresses) or len({system for system, *_ in addresses}) > 1:
-            return False
-        try:
-            self._files = [
-                file if rank == cluster.rank else self._open(process, file)
-                for rank, (_, process, file, _) in enumerate(addresses)
-            ]
-            self._from = [self._open(process, pipes[cluster.rank]) for _, process, _, pipes in addresses]
-            reached = True
-        except OSError:
-            reached = False
-        return all(cluster.share(reached))
+        if all(addresses[rank] for rank in members):
+            with suppress(OSError):
+                self._connect({rank: addresses[rank] for rank in members})
+                reached = True
+        self.members = members if all(cluster.share(reached)) else []
+        self._maps = dict.fromkeys(self.members, np.empty(0, np.uint8))
 
     def allocate(self, size: int) -> range:
         """New bytes of this process's file. They take memory only once they are written."""
@@ -79,15 +72,21 @@ class SharedMemory:
             raise self._cluster.lost(f"Process {rank} has left the job.")
         return self._view(rank, *_NOTE.unpack(note))
 
-    def _create(self) -> list[object]:
-        """The system, on which alone a process id has its meaning; that id; and what the others open."""
-        system = Path("/proc/sys/kernel/random/boot_id").read_text() + os.readlink("/proc/self/ns/pid")
+    def _create(self, members: list[int]) -> list[Any]:
+        """This process's id, its file, and the end of its pipe for each member."""
         # Some builds of Python, such as conda-forge's, lack os.memfd_create.
         if (file := ctypes.CDLL(None).memfd_create(b"layermodel", _CLOSE_ON_EXEC)) < 0:
             raise OSError("No file could be made in memory.")
-        ends, self._to = zip(*(os.pipe() for _ in range(self._cluster.size)))
-        self._descriptors += [file, *ends, *self._to]
-        return [system, os.readlink("/proc/self"), file, ends]
+        ends, starts = zip(*(os.pipe() for _ in members))
+        self._descriptors += [file, *ends, *starts]
+        self._to = dict(zip(members, starts))
+        return [os.readlink("/proc/self"), file, dict(zip(members, ends))]
+
+    def _connect(self, addresses: Mapping[int, list[Any]]) -> None:
+        own, self._files, self._from = self._cluster.rank, dict[int, int](), dict[int, int]()
+        for rank, (process, file, pipes) in addresses.items():
+            self._files[rank] = file if rank == own else self._open(process, file)
+            self._from[rank] = self._open(process, pipes[own])
 
     def _open(self, process: str, descriptor: int) -> int:
         self._descriptors.append(os.open(f"/proc/{process}/fd/{descriptor}", os.O_RDONLY | os.O_NONBLOCK))
@@ -98,6 +97,14 @@ class SharedMemory:
             access = mmap.ACCESS_WRITE if rank == self._cluster.rank else mmap.ACCESS_READ
             self._maps[rank] = np.frombuffer(mmap.mmap(self._files[rank], 0, access=access), np.uint8)
         return self._maps[rank][start:stop]
+
+
+def _system() -> str | None:
+    """A process id means the same only on one running system, and in one namespace."""
+    if os.environ.get("LAYERMODEL_SHARED_MEMORY") != "0":
+        with suppress(OSError):  # not Linux
+            return Path("/proc/sys/kernel/random/boot_id").read_text() + os.readlink("/proc/self/ns/pid")
+    return None
 
 
 def _close(descriptors: list[int]) -> None:
