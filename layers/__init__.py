@@ -24,10 +24,9 @@ from layermodel.layers.losses import (
     MarginRankLoss,
 )
 from layermodel.layers.lr_loss import BatchLRLoss
-from layermodel.layers.normalization import (
-    BatchNormalization,
+from layermodel.layers.normalization import BatchNormalization, LayerNormalization
+from layermodel.layers.normalizers import (
     BatchNormalizer,
-    LayerNormalization,
     LayerNormalizer,
     Normalizer,
     NormalizerContext,

@@ -7,6 +7,8 @@ import numpy as np
 
 from layermodel.core import BlobReference, DataType, Net
 from layermodel.model import Initializer, ModelLayer, NoOptim
+from layermodel.model.id_lists import describe, metadata_of
+from layermodel.schema import Field, Scalar, Struct
 
 
 def uniform(fan_in: int, numerator: float = 1.0) -> tuple[str, dict[str, float]]:
@@ -59,3 +61,24 @@ def expect_order(layer: ModelLayer, order: str) -> str:
     if order not in ("NCHW", "NHWC"):
         raise layer.error(f"order is {order!r}. Use 'NCHW' for channels first, or 'NHWC' for channels last.")
     return order
+
+
+def expect_scalars(layer: ModelLayer, at_least: int) -> list[Scalar]:
+    """The children of an input that must be a flat Struct."""
+    record: Field = layer.input_record
+    children = [child for _, child in record.get_children()] if isinstance(record, Struct) else []
+    scalars = [child for child in children if isinstance(child, Scalar)]
+    if len(scalars) < max(at_least, len(children)):
+        raise layer.error(f"it takes a Struct of {at_least} or more Scalars, but got {describe(record)}.")
+    return scalars
+
+
+def expect_limit(layer: ModelLayer, leaf: Scalar) -> int:
+    """The `categorical_limit` of a leaf that must have one."""
+    limit = metadata_of(leaf).categorical_limit
+    if limit is None:
+        raise layer.error(
+            f"{str(leaf())!r} needs a categorical_limit, its largest value plus one. Declare it as "
+            "schema.Scalar(np.int64, metadata=schema.Metadata(categorical_limit=n)), or hash the ids."
+        )
+    return layer.expect_positive(f"the categorical_limit of {str(leaf())!r}", limit)

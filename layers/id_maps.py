@@ -6,8 +6,7 @@ import numpy as np
 
 from layermodel import schema
 from layermodel.core import Net
-from layermodel.layers._common import step
-from layermodel.layers.sparse_lookup import expect_limit
+from layermodel.layers._common import expect_limit, step
 from layermodel.model import LayerModelHelper, ModelLayer, NoOptim
 from layermodel.model.id_lists import describe, id_leaves, metadata_of
 from layermodel.schema import Field, Metadata, Scalar, Struct

@@ -7,8 +7,7 @@ import numpy as np
 
 from layermodel import schema
 from layermodel.core import DataType, Net
-from layermodel.layers._common import filled, step
-from layermodel.layers.sparse_lookup import expect_limit
+from layermodel.layers._common import expect_limit, filled, step
 from layermodel.model import LayerModelHelper, ModelLayer, OptimizerLike
 from layermodel.model.id_lists import describe, id_leaves, metadata_of
 from layermodel.schema import Struct

@@ -5,8 +5,7 @@ from typing import Any
 
 from layermodel.core import Net
 from layermodel.errors import LayerModelError, did_you_mean
-from layermodel.layers._common import filled, step
-from layermodel.layers.shapes import expect_scalars
+from layermodel.layers._common import expect_scalars, filled, step
 from layermodel.model import LayerModelHelper, ModelLayer, OptimizerLike
 from layermodel.schema import Struct
 

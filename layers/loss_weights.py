@@ -8,8 +8,7 @@ import numpy as np
 
 from layermodel.core import BlobReference, Net
 from layermodel.errors import ArgumentError
-from layermodel.layers._common import advance, create_counter, number, schedule, step
-from layermodel.layers.shapes import expect_scalars
+from layermodel.layers._common import advance, create_counter, expect_scalars, number, schedule, step
 from layermodel.model import LayerModelHelper, ModelLayer, OptimizerLike, RegularizerLike
 from layermodel.regularizers import BoundedGradientProjection, LogBarrier
 from layermodel.schema import Struct

@@ -5,9 +5,10 @@ from typing import Any
 
 from layermodel import schema
 from layermodel.core import BlobReference, Net
+from layermodel.layers._common import expect_scalars
 from layermodel.model import LayerModelHelper, ModelLayer
-from layermodel.model.id_lists import describe, metadata_of
-from layermodel.schema import FeatureSpec, Field, Metadata, Scalar, Struct
+from layermodel.model.id_lists import metadata_of
+from layermodel.schema import FeatureSpec, Metadata, Scalar, Struct
 
 
 class Concat(ModelLayer):
@@ -117,13 +118,3 @@ class GatherRecord(ModelLayer):
             self._gather(net, source["values"], target["values"], items)
             if isinstance(source, schema.ListWithEvicted):
                 net.Copy(source.field_blobs()[-1], target.field_blobs()[-1])
-
-
-def expect_scalars(layer: ModelLayer, at_least: int) -> list[Scalar]:
-    """The children of an input that must be a flat Struct."""
-    record: Field = layer.input_record
-    children = [child for _, child in record.get_children()] if isinstance(record, Struct) else []
-    scalars = [child for child in children if isinstance(child, Scalar)]
-    if len(scalars) < max(at_least, len(children)):
-        raise layer.error(f"it takes a Struct of {at_least} or more Scalars, but got {describe(record)}.")
-    return scalars

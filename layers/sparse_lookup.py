@@ -8,7 +8,7 @@ import numpy as np
 from layermodel.core import BlobReference, DataType, Net
 from layermodel.core.wire import array_to_tensor
 from layermodel.errors import did_you_mean
-from layermodel.layers._common import filled, given_or, step, uniform
+from layermodel.layers._common import expect_limit, filled, given_or, step, uniform
 from layermodel.model import (
     Initializer,
     LayerModelHelper,
@@ -150,14 +150,3 @@ class SparseLookup(ModelLayer):
 
 def _holds_one_id(scalar: Scalar) -> bool:
     return scalar.field_type().base.kind in "iu" and scalar.field_type().shape in ((), (1,))
-
-
-def expect_limit(layer: ModelLayer, leaf: Scalar) -> int:
-    """The `categorical_limit` of a leaf that must have one."""
-    limit = metadata_of(leaf).categorical_limit
-    if limit is None:
-        raise layer.error(
-            f"{str(leaf())!r} needs a categorical_limit, its largest value plus one. Declare it as "
-            "schema.Scalar(np.int64, metadata=schema.Metadata(categorical_limit=n)), or hash the ids."
-        )
-    return layer.expect_positive(f"the categorical_limit of {str(leaf())!r}", limit)

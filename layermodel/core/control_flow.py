@@ -9,7 +9,6 @@ from layermodel.core.wire import Message, arguments_of
 from layermodel.errors import ModelError
 from layermodel.graph import sizes
 from layermodel.ops import Value, operator
-from layermodel.ops.operands import flip
 from layermodel.ops.primitives.control_flow import branch, loop
 
 
@@ -71,7 +70,7 @@ def Scan(
 
     def backwards(x: Value, directions: Sequence[int], position: int) -> Value:
         reverse = position < len(directions) and directions[position]
-        return flip(x, 0) if reverse else x
+        return ops.flip(x, 0) if reverse else x
 
     scanned = [
         backwards(ops.move_axis(x, axis, 0), scan_input_directions, i)

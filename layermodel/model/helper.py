@@ -27,7 +27,7 @@ from layermodel.model.parameters import (
     LayerPsParam,
     OptimizerLike,
     RegularizerLike,
-    check_same_shape,
+    check_same_type,
     fill_operator,
 )
 from layermodel.model.sharing import parameter_sharing_context
@@ -145,7 +145,7 @@ class LayerModelHelper(ModelUpdates, ModelConstants, LayerMethods):
         if not self._initialize_params:
             param.initializer = None
         if param_name in self._first_users:
-            check_same_shape(self._first_users[param_name][1], param)
+            check_same_type(self._first_users[param_name][1], param)
         return param
 
     def set_initialize_params(self, initialize_params: bool) -> None:

@@ -17,7 +17,7 @@ from layermodel.model.optimizer_nets import check_first_step, check_policy, note
 from layermodel.model.rule import Rule
 from layermodel.ops import Rows
 from layermodel.ops.data_types import data_type_for_dtype
-from layermodel.ops.operators.learning_rate import policy_keywords
+from layermodel.ops.policies import policy_keywords
 from layermodel.ops.update_rules import lars_factor
 from layermodel.ops.updating import Slot, State, apply_update
 

@@ -14,7 +14,7 @@ from layermodel.core.tracing import Tracer
 from layermodel.core.wire import Message
 from layermodel.errors import LayerModelError, ModelError
 from layermodel.graph import Graph, Type, Value
-from layermodel.ops.operators.learning_rate import multiplier
+from layermodel.ops.policies import multiplier
 
 STEP_COUNTER = "optimizer_iteration"
 

@@ -120,12 +120,14 @@ def check_role(subject: str, given: Any, role: type) -> None:
         raise ArgumentError(f"{subject} is {given!r}. Pass an instance of a class in {home}.")
 
 
-def check_same_shape(first: LayerParameter, later: LayerParameter) -> None:
+def check_same_type(first: LayerParameter, later: LayerParameter) -> None:
     if first.shape is not None and later.shape is not None and first.shape != later.shape:
         raise ModelError(
             f"Got inconsistent shapes for the shared parameter {str(first.parameter)!r}: {first.shape} and "
             f"{later.shape}. Give its users one shape, or do not share it."
         )
+    if first.initializer and later.initializer and first.type and later.type:  # else the types are guesses
+        check_same_setting(first.parameter, "type", first.type, later.type)
 
 
 def check_same_setting(blob: BlobReference, role: str, first: Any, later: Any) -> None:

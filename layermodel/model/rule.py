@@ -12,6 +12,7 @@ import numpy as np
 from layermodel.core.wire import Message, array_to_tensor, make_argument
 from layermodel.errors import ArgumentError, ModelError
 from layermodel.ops import OPERATORS, operator
+from layermodel.ops.policies import expect_storable
 
 _ABSENT = object()
 
@@ -56,6 +57,7 @@ class Rule:
             value = getattr(self, name)
             if not isinstance(value, Real):
                 raise ArgumentError(f"{type(self).__name__}: {name} is {value!r}. Give a number.")
+            expect_storable(f"{type(self).__name__}: {name}", value)
             if not (at_least <= float(value) <= at_most and above < float(value) < below):
                 bounds = {"at least": at_least, "above": above, "at most": at_most, "below": below}
                 wanted = " and ".join(f"{word} {x}" for word, x in bounds.items() if math.isfinite(x))

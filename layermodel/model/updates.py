@@ -19,7 +19,7 @@ from layermodel.model.parameters import (
     RegularizerLike,
     check_role,
     check_same_setting,
-    check_same_shape,
+    check_same_type,
 )
 from layermodel.model.records import ModelResults
 from layermodel.model.regularizer import RegularizationBy
@@ -132,7 +132,7 @@ class ModelUpdates(ModelResults):
         """Refuse a later user of a parameter that disagrees with the first."""
         blob, default = param.parameter, self.default_optimizer
         if blob in self._first_users:
-            check_same_shape(self._first_users[blob][1], param)
+            check_same_type(self._first_users[blob][1], param)
             check_same_setting(
                 blob, "optimizer", self.param_to_optim[blob] or default, param.optimizer or default
             )

@@ -44,6 +44,7 @@ from layermodel.ops.primitives.elementwise import (
     where,
 )
 from layermodel.ops.primitives.indexing import (
+    flip,
     gather,
     merge_rows,
     nonzero,
@@ -114,6 +115,7 @@ __all__ = [
     "erf",
     "exp",
     "expand_dims",
+    "flip",
     "floor",
     "full",
     "gather",

@@ -62,10 +62,6 @@ def from_start(ids: Value, size: Size) -> Value:
     return ops.where(ids < 0, ids + size, ids)
 
 
-def flip(x: Value, axis: int) -> Value:
-    return ops.gather(x, -ops.arange(x.shape[axis]) + (x.shape[axis] - 1), axis)
-
-
 def widened(x: Value) -> Value:
     """At least float32, for sums that would be coarse in half precision."""
     return ops.cast(x, np.float32) if x.dtype == np.float16 else x

@@ -171,6 +171,8 @@ def _conformed(name: str, value: Any, annotation: Any) -> Any:
     if get_origin(annotation) is Sequence and kinds[0] in _KIND_NAMES:
         items = value if isinstance(value, list | tuple) else [value]
         return [_conformed(name, item, kinds[0]) for item in items]
+    if get_origin(annotation) is Literal and value not in kinds:
+        raise ArgumentError(f"The argument {name} is {value!r}. Use one of: {', '.join(map(repr, kinds))}.")
     if annotation not in _KIND_NAMES or isinstance(value, annotation):
         return value
     if annotation is not str and isinstance(value, Real) and (annotation is float or value % 1 == 0):

@@ -4,7 +4,6 @@ import numpy as np
 
 from layermodel import ops
 from layermodel.graph import Size, Value
-from layermodel.ops.operands import flip
 
 MOST_ENTRIES = (1 << 31) - 1
 
@@ -36,7 +35,7 @@ def last_positions(ids: Value, size: Size) -> Value:
 
 def first_positions(ids: Value, size: Size) -> Value:
     """For each number below `size`, its first position in a vector of ids, or that vector's length."""
-    return -last_positions(flip(ids, 0), size) + (ids.shape[0] - 1)
+    return -last_positions(ops.flip(ids, 0), size) + (ids.shape[0] - 1)
 
 
 def sorted_unique(x: Value) -> tuple[Value, Value]:

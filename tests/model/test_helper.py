@@ -173,6 +173,13 @@ def test_a_shared_parameter_is_listed_per_user_and_created_once():
     assert model.summary().parameters == 2
 
 
+def test_users_of_one_table_must_agree_in_its_element_type():
+    model, inputs = new_model(ids=id_list(3))
+    model.SparseLookup(inputs.ids, 2, name="a", half_precision=True)
+    with ParameterSharing({"b": "a"}), pytest.raises(ModelError, match=r"'a/w' has the type float16\[3, 2\]"):
+        model.SparseLookup(inputs.ids, 2, "None", name="b")
+
+
 def test_tags_nest_decorate_and_select_layers():
     model, inputs = new_model(x=dense(1))
 
@@ -187,6 +194,19 @@ def test_tags_nest_decorate_and_select_layers():
     assert [layer.tags for layer in model.layers] == [{"outer", "inner", "own"}, set()]
     assert instantiator.generate_predict_net(model, ["own"]).output_record().field_names() == ["tagged"]
     assert instantiator.generate_eval_net(model).output_record().field_names() == ["tagged", "plain"]
+
+
+def test_the_members_that_caffe2_programs_read():
+    model, inputs = new_model(x=dense(2), ids=id_list(3))
+    model.FC(inputs.x, 3)
+    with core.NameScope("tower"):
+        model.SparseLookup(inputs.ids, 4)
+    fc, lookup = model.layers
+    assert names(model.GetAllParams())[:3] == ["fc/w", "fc/b", "tower/sparse_lookup/w"]
+    assert model.InitProto().op[-1].output == [model.GetAllParams()[-1]]
+    assert (fc.get_fp16_compatible_parameters(), fc.get_memory_usage()) == (["fc/w"], 36)
+    assert lookup.get_fp16_compatible_parameters() == ["tower/sparse_lookup/w"]
+    assert lookup.params[0].ps_param.sparse_key == "ids:values"
 
 
 def test_the_forward_only_train_net_updates_nothing():

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from layermodel import core, workspace
 from tests.ops.running import gradients, run
 from tests.ops.samples import int32, int64
 
@@ -61,6 +62,14 @@ def test_a_weighted_mean_whose_weights_cancel_is_zero():
         "SparseLengthsWeightedMean", f32([[1], [3]]), f32([2, -2]), int64(0, 1), int32(2)
     )
     assert not pooled.any() and not gradient.any()
+
+
+def test_a_running_total_keeps_small_gradients_after_a_large_one():
+    net = core.Net("net")
+    totals = net.OnnxCumSum([net.Const(f32([1, 1, 1]), "x"), net.Const(np.int64(0))])
+    gradient = net.AddGradientOperators({totals: net.Const(f32([2**30, 1, 1]))})["x"]
+    workspace.RunNetOnce(net)
+    assert_array_equal(workspace.FetchBlob(gradient), [2**30, 2, 1])
 
 
 def test_log_sum_exp_does_not_overflow():

@@ -77,6 +77,8 @@ TABLE, IDS, X = floats(3, 2), rows(int64(0, 1, 2)), rows(floats(3, 4))
         ("Conv", [floats(1, 2, 3, 3), floats(1, 3, 2, 2)], {}, "on 2 channels"),
         ("Conv", [floats(1, 2, 3, 3), floats(1, 2, 4, 4)], {}, "larger than the image"),
         ("Conv", [floats(1, 2, 3, 3), floats(1, 2, 2, 2)], {"strid": 2}, "Did you mean 'stride'"),
+        ("OnnxPad", [floats(3), int64(1, 1)], {"mode": "edges"}, "mode is 'edges'. Use one of"),
+        ("TfSlice", [floats(3), int32(1), int32(3)], {}, "must end within axis 0"),
         ("MaxPool", [floats(1, 2, 3, 3)], {"kernel": 2, "order": "HWC"}, "order 'HWC'"),
     ],
 )

@@ -188,6 +188,8 @@ def test_weight_scale_shrinks_every_row_when_it_is_due(sparse):
         (lambda: o.SgdOptimizer("0.1"), "Give a number"),
         (lambda: o.AdamOptimizer(float("nan")), "alpha is nan"),
         (lambda: o.AdamOptimizer(beta1=1), "beta1 is 1. It must be at least 0 and below 1"),
+        (lambda: o.AdamOptimizer(beta2=1 - 1e-8), "beta2 is 0.99999999, which float32 rounds to 1"),
+        (lambda: o.AdamOptimizer(policy="exp", gamma=1 - 1e-8), "gamma .* float32 rounds to 1"),
         (lambda: o.AdamOptimizer(use_smart_decay=True, rowWise=True), "use_smart_decay"),
         (lambda: o.AdagradOptimizer(rowwise=True), "Did you mean 'rowWise'"),
         (lambda: o.AdagradOptimizer(counter_halflife=5), "Set rowWise=True"),

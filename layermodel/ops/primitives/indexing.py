@@ -145,6 +145,11 @@ def gather(x: Value, ids: Value, axis: int = 0) -> Value:
     return GATHER(x, ids, axis=normal_axis(axis, x.ndim))
 
 
+def flip(x: Value, axis: int) -> Value:
+    """x with one axis reversed."""
+    return gather(x, -arange(x.shape[axis]) + (x.shape[axis] - 1), axis)
+
+
 def scatter_add(x: Value, ids: Value, size: Size, axis: int = 0) -> Value:
     """Zeros with `size` positions on an axis, to which slice i of x is added at `ids[i]`."""
     return SCATTER_ADD(x, ids, size=size, axis=normal_axis(axis, x.ndim))

@@ -10,6 +10,7 @@ from layermodel.graph.types import broadcast_shapes
 from layermodel.ops.primitives import shapes
 from layermodel.ops.primitives.base import Grads, Namespace, normal_axis, register
 from layermodel.ops.primitives.elementwise import as_value, cast, equal, maximum, where
+from layermodel.ops.primitives.indexing import flip
 
 Axes = int | Iterable[int] | None
 
@@ -86,7 +87,8 @@ class CumSum(Primitive):
 
     @staticmethod
     def gradient(grad: Value, out: Value, x: Value, *, axis: int) -> Grads:
-        return (reduce_sum(grad, axis, keepdims=True) - cumsum(grad, axis) + grad,)
+        # Subtracting the running total from the whole would lose small gradients that follow a large one.
+        return (flip(cumsum(flip(grad, axis), axis), axis),)
 
     @staticmethod
     def compute(xp: Namespace, x: Array, *, axis: int) -> Array:

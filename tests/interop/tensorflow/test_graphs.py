@@ -137,6 +137,12 @@ def test_an_attribute_that_could_change_the_result_is_refused(tmp_path):
         load(tmp_path, nodes)
 
 
+def test_a_slice_past_the_end_is_refused_not_cut_short(tmp_path):
+    bounds = [constant("begin", [0, 1], np.int32), constant("size", [-1, 2], np.int32)]
+    with pytest.raises(DataError, match="must end within axis 1"):
+        load(tmp_path, [X, *bounds, node("y", "Slice", "x", "begin", "size")]).run([ROW])
+
+
 def test_a_while_loop_is_named_as_unsupported(tmp_path):
     nodes = [X, FLAG, node("enter", "Enter", "x"), node("merge", "Merge", "enter", "next")]
     nodes += [node("switch", "Switch", "merge", "flag"), node("next", "NextIteration", "switch:1")]

@@ -11,7 +11,7 @@ from layermodel import ops
 from layermodel.errors import DataError
 from layermodel.graph import Size
 from layermodel.ops import Value, operator
-from layermodel.ops.operands import along, channel_axis, flip
+from layermodel.ops.operands import along, channel_axis
 from layermodel.ops.operators.onnx.reductions import position_of
 from layermodel.ops.operators.onnx.slicing import pad_axis
 from layermodel.ops.windows import Window, average_pool, convolve, gather_windows, max_pool
@@ -87,7 +87,10 @@ def OnnxConvTranspose(
         # Zeros go between and around the inputs, and an ordinary convolution with mirrored filters follows.
         sources, off_grid = np.divmod(np.arange(count + reach) + start - reach, stride)
         sources[(off_grid > 0) | (sources < 0) | (sources > size)] = size
-        x, w = ops.gather(pad_axis(x, 1 + i, 0, 1, "constant"), ops.constant(sources), 1 + i), flip(w, 2 + i)
+        x, w = (
+            ops.gather(pad_axis(x, 1 + i, 0, 1, "constant"), ops.constant(sources), 1 + i),
+            ops.flip(w, 2 + i),
+        )
     depth, count_per_group = w.shape[0] // group, w.shape[1]
     filters = ops.move_axis(ops.reshape(w, (group, depth, *w.shape[1:])), 1, -1)
     filters = ops.reshape(filters, (group * count_per_group, *filters.shape[2:]))

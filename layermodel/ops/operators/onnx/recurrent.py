@@ -15,7 +15,6 @@ import numpy as np
 from layermodel import ops
 from layermodel.errors import DataError, ModelError
 from layermodel.ops import Value, operator
-from layermodel.ops.operands import flip
 from layermodel.ops.operators.activations import Elu, LeakyRelu
 from layermodel.ops.operators.onnx.common import with_gaps
 from layermodel.ops.operators.onnx.functions import OnnxHardSigmoid, OnnxThresholdedRelu
@@ -126,7 +125,7 @@ def _recur(
         ]
         *last, history = loop(step, steps, ops.constant(True), first)
         history = ops.move_axis(history, 0, 1)
-        return [flip(history, 1) if backwards else history, *last]
+        return [ops.flip(history, 1) if backwards else history, *last]
 
     histories, *finals = zip(*(run(n, direction == "reverse" or n == 1) for n in range(sides)))
     results = [ops.stack(histories, 2), *(ops.stack(states, 1) for states in finals)]

@@ -8,7 +8,7 @@ from layermodel import ops
 from layermodel.errors import DataError
 from layermodel.graph import sizes
 from layermodel.ops import Value, operator
-from layermodel.ops.operands import along, as_matrix, flip, widened
+from layermodel.ops.operands import along, as_matrix, widened
 from layermodel.ops.operators.normalization import log_softmax, softmax
 from layermodel.ops.operators.onnx.slicing import pad_axis
 from layermodel.ops.operators.reductions import argsort_falling
@@ -111,10 +111,10 @@ def OnnxTopK(
 def OnnxCumSum(x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
     """Running totals along an axis. With `exclusive`, an element is not part of its own."""
     chosen = ops.normal_axis(integers_in(ops.reshape(axis, ()))[0], x.ndim)
-    totals = ops.cumsum(flip(x, chosen) if reverse else x, chosen)
+    totals = ops.cumsum(ops.flip(x, chosen) if reverse else x, chosen)
     if exclusive:
         totals = ops.slice_axis(pad_axis(totals, chosen, 1, 0, "constant"), chosen, 0, x.shape[chosen])
-    return flip(totals, chosen) if reverse else totals
+    return ops.flip(totals, chosen) if reverse else totals
 
 
 def _hardmax(x: Value, axes: Sequence[int]) -> Value:

@@ -65,12 +65,15 @@ def TfSlice(x: Value, begin: Value, size: Value) -> Value:
         raise DataError(f"A slice of {x.type} needs a start and a size for each axis.")
     for axis, (start, count) in enumerate(zip(elements(begin), elements(size))):
         whole, stop = x.shape[axis], start + count
-        if count.known is None:
+        wanted = None if count.known is None else sizes_in(count)[0]
+        if wanted is None:
             stop = ops.where(count < 0, whole, stop)
-        elif sizes_in(count) == (-1,):
+        elif wanted == -1:
             stop = ops.as_value(whole, stop.dtype)
-        elif sizes_in(count) != (whole,):
-            ops.require(stop <= whole, stop, f"A slice must end within axis {axis}.")
+        if wanted != -1:
+            # In this form the check of a whole axis is settled while tracing.
+            fits = start <= 0 if wanted == whole else stop <= whole
+            ops.require(fits, stop, f"A slice must end within axis {axis}.")
         ops.require(start >= 0, start, "A slice cannot start before 0.")
         x = strided_slice(x, axis, start, stop)
     return x
