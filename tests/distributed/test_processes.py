@@ -137,10 +137,12 @@ def test_processes_with_different_rows_are_refused(results):
     assert all("Process 1 has other rows than process 0" in message for message in results("other rows"))
 
 
-def test_each_process_parses_and_encodes_a_share_of_a_file_and_gets_all(results, alone):
+@pytest.mark.skipif(sys.platform != "linux", reason="needs shared memory")
+@pytest.mark.parametrize(("case", "shares"), [("file", [1 / 3] * 3), ("file, second apart", [0.5, 1, 0.5])])
+def test_the_processes_of_a_machine_share_the_work_on_a_file(results, alone, case, shares):
     *expected, all_work = alone("file")
-    for *found, work in results("file"):
-        assert found == expected and work < 0.45 * all_work
+    for (*found, work), share in zip(results(case), shares):
+        assert found == expected and work / all_work == pytest.approx(share, abs=0.08)
 
 
 def test_a_bad_row_is_reported_as_by_one_process(results, alone):

@@ -118,8 +118,7 @@ def ranked(name):
     return ranker.fit(rows).predict(rows)
 
 
-@mock.patch.dict(os.environ, LAYERMODEL_SHARED_MEMORY="1")
-def prepared(folder, line=None, label="y"):
+def prepared(folder, line=None, label="y", shares_memory=True):
     """What comes of a file of many chunks, and how many pieces of work this process did for it."""
     lines = [f"u{i * i % 37},{i * 7 % 31 / 4},a|b{i % 5},{i % 2},{i % 3 // 2}" for i in range(600)]
     lines[400] = line or lines[400]
@@ -133,6 +132,7 @@ def prepared(folder, line=None, label="y"):
     try:
         with (
             chdir(own),
+            mock.patch.dict(os.environ, LAYERMODEL_SHARED_MEMORY=str(int(shares_memory))),
             mock.patch.object(text, "BLOCK", 500),
             prepare("rows.csv", label=label, spread=spread) as data,
         ):
@@ -184,6 +184,7 @@ def cases(folder):
         "simulated gpu": simulated_gpu,
         "exchanges": exchanged,
         "file": lambda: prepared(folder),
+        "file, second apart": lambda: prepared(folder, shares_memory=not is_second),
         "bad file": lambda: prepared(folder, "u1,2"),
         "other file": lambda: prepared(folder, "u1,2,a,0,0" if is_second else None),
         "other label": lambda: prepared(folder, label="z" if is_second else "y"),

@@ -14,7 +14,7 @@ from layermodel import errors
 from layermodel.errors import ClusterError, LayerModelError, ModelError
 from layermodel.graph import Array
 from layermodel.runtime.cpu.threads import thread_count
-from layermodel.training.distributed.exchange import cut_rows
+from layermodel.training.distributed.buffers import cut_rows
 from layermodel.training.distributed.items import from_bytes, to_bytes
 from layermodel.training.distributed.launch import position
 

@@ -1,14 +1,13 @@
 """Arrays from every process to every other, as one parcel each way."""
 
 import itertools
-import math
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from layermodel.graph import Array
-from layermodel.ops.primitives.libraries import CACHE_LINE, aligned_empty
+from layermodel.training.distributed.buffers import cut_rows, padded, row_bytes, rows_in
 
 Bundles = Sequence[Sequence[Array]]  # the arrays of one bundle differ only in their number of rows
 
@@ -29,18 +28,17 @@ def exchange(post: Post, rank: int, likes: Sequence[Array], sent: Sequence[Bundl
     All send a given process equally many arrays in a bundle, with rows like those of its entry in `likes`.
     A parcel starts with their row counts. The process's own bundles stay where they are.
     """
-    rows = [[[len(array) for array in bundle] for bundle in bundles] for bundles in sent]
-    counts = [np.array([*itertools.chain.from_iterable(each)], np.int64) for each in rows]
-    bounds = [_bounds(each, likes) for each in rows]
-    parcels = post.reserve([0 if process == rank else each[-1] for process, each in enumerate(bounds)])
-    for process, parcel in enumerate(parcels):
-        if process != rank:
-            parcel[: counts[process].nbytes] = counts[process].view(np.uint8)
-            for bundle, like, each, start in zip(sent[process], likes, rows[process], bounds[process]):
-                if bundle:
-                    np.concatenate(bundle, out=_view(parcel, start, sum(each), like))
+    rows = {p: [list(map(len, bundle)) for bundle in bundles] for p, bundles in enumerate(sent) if p != rank}
+    bounds = {process: _bounds(each, likes) for process, each in rows.items()}
+    parcels = post.reserve([bounds[process][-1] if process in rows else 0 for process in range(len(sent))])
+    for process, counts in rows.items():
+        parcel, label = parcels[process], [*itertools.chain.from_iterable(counts)]
+        np.ndarray(len(label), np.int64, parcel)[:] = label
+        for bundle, like, each, start in zip(sent[process], likes, counts, bounds[process]):
+            if bundle:
+                np.concatenate(bundle, out=rows_in(parcel, start, sum(each), like))
     parcels = post.deliver()
-    if not all(len(parcel) for process, parcel in enumerate(parcels) if process != rank):
+    if not all(len(parcels[process]) for process in rows):
         return None
     return [
         sent[rank] if process == rank else _unpacked(parcel, likes, sent[rank])
@@ -53,47 +51,16 @@ def refuse(post: Post, processes: int) -> None:
     post.deliver()
 
 
-def cut_rows(array: Array, counts: Sequence[int]) -> list[Array]:
-    return [array[start:stop] for start, stop in itertools.pairwise(itertools.accumulate(counts, initial=0))]
-
-
-def padded(size: Any) -> Any:
-    return size + -size % CACHE_LINE
-
-
-class Room:
-    """Memory that is kept, since fresh pages cost more than the copy into them."""
-
-    def __init__(self) -> None:
-        self._memory = np.empty(0, np.uint8)
-
-    def bytes(self, size: int) -> Array:
-        if len(self._memory) < size:
-            self._memory = aligned_empty((size + size // 4,), np.dtype(np.uint8), zeroed=True)
-        return self._memory[:size]
-
-    def rows(self, count: int, like: Array) -> Array:
-        return _view(self.bytes(count * _row_bytes(like)), 0, count, like)
-
-
 def _unpacked(parcel: Array, likes: Sequence[Array], own: Bundles) -> Bundles:
     lengths = list(map(len, own))
-    rows = cut_rows(parcel[: 8 * sum(lengths)].view(np.int64).tolist(), lengths)
+    rows = cut_rows(np.ndarray(sum(lengths), np.int64, parcel).tolist(), lengths)
     return [
-        cut_rows(_view(parcel, start, sum(each), like), each)
+        cut_rows(rows_in(parcel, start, sum(each), like), each)
         for like, each, start in zip(likes, rows, _bounds(rows, likes))
     ]
 
 
 def _bounds(rows: Sequence[Sequence[int]], likes: Sequence[Array]) -> list[int]:
     """Where each bundle starts in a parcel, and where that ends. Only a refusal is empty."""
-    spans = [padded(sum(each) * _row_bytes(like)) for each, like in zip(rows, likes)]
+    spans = [padded(sum(each) * row_bytes(like)) for each, like in zip(rows, likes)]
     return list(itertools.accumulate(spans, initial=padded(8 * sum(map(len, rows)) or 1)))
-
-
-def _row_bytes(like: Array) -> int:
-    return int(like.itemsize * math.prod(like.shape[1:]))
-
-
-def _view(memory: Array, start: int, rows: int, like: Array) -> Array:
-    return np.ndarray((rows, *like.shape[1:]), like.dtype, memory, start)

@@ -9,7 +9,7 @@ import numpy as np
 
 from layermodel.graph import Array
 from layermodel.ops.primitives.libraries import CACHE_LINE
-from layermodel.training.distributed.exchange import cut_rows, padded
+from layermodel.training.distributed.buffers import cut_rows, padded
 
 
 def _new_bytes(size: int) -> Array:

@@ -7,8 +7,9 @@ from functools import partial
 import numpy as np
 
 from layermodel.graph import Array
+from layermodel.training.distributed.buffers import Room, cut_rows, padded
 from layermodel.training.distributed.cluster import Cluster
-from layermodel.training.distributed.exchange import Post, Room, cut_rows, padded
+from layermodel.training.distributed.exchange import Post
 from layermodel.training.distributed.shared_memory import SharedMemory
 
 

@@ -9,8 +9,9 @@ from layermodel.graph import Array, Node, Value
 from layermodel.graph.types import STRING
 from layermodel.ops.primitives.collectives import ALL_GATHER, ALL_REDUCE
 from layermodel.ops.primitives.libraries import UFUNCS
+from layermodel.training.distributed.buffers import Room, cut_rows
 from layermodel.training.distributed.cluster import Cluster
-from layermodel.training.distributed.exchange import Post, Room, cut_rows, exchange, refuse
+from layermodel.training.distributed.exchange import Post, exchange, refuse
 
 _WORTH_AN_EXCHANGE = 1 << 18  # bytes
 

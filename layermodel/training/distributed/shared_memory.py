@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from layermodel.graph import Array
+from layermodel.training.distributed.buffers import padded
 from layermodel.training.distributed.cluster import Cluster, timeout_seconds
-from layermodel.training.distributed.exchange import padded
 
 _MOST_PROCESSES = 16  # each keeps a few files open for every other
 _SPIN_SECONDS = 3e-4  # a few times what it takes to wake a process that sleeps
