@@ -1,5 +1,6 @@
 """Pictures of graphs: DOT text, and SVG through Graphviz."""
 
+import os
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -39,7 +40,9 @@ class Picture:
         suffix = Path(path).suffix.lower()
         if suffix not in (".svg", ".dot"):
             raise ModelError(f"A picture cannot be saved as {str(path)!r}. End the name in .svg or .dot.")
-        Path(path).write_text(self.svg() if suffix == ".svg" else self.dot, encoding="utf-8")
+        Path(os.path.expanduser(path)).write_text(
+            self.svg() if suffix == ".svg" else self.dot, encoding="utf-8"
+        )
 
     def svg_if_cheap(self) -> str | None:
         """For the `_repr_svg_` of what can also be shown as text: None if too large or Graphviz is absent."""

@@ -8,7 +8,7 @@ from layermodel.errors import FormatError
 from layermodel.interop import caffe2, onnx, tensorflow
 from layermodel.serving import Predictor
 from layermodel.serving.saved_model import FORMAT
-from layermodel.serving.storage import TENSORS, PathLike
+from layermodel.serving.storage import TENSORS, PathLike, as_path
 
 __all__ = ["LOADERS", "Loader", "load", "loader_for"]
 
@@ -35,12 +35,12 @@ LOADERS = [
 def loader_for(path: PathLike) -> Loader:
     """The first of `LOADERS` that recognises the file or folder."""
     for loader in LOADERS:
-        if loader.recognises(Path(path)):
+        if loader.recognises(as_path(path)):
             return loader
-    problem = "is no model that layermodel reads" if Path(path).exists() else "does not exist"
+    problem = "is no model that layermodel reads" if as_path(path).exists() else "does not exist"
     raise FormatError(f"{path} {problem}. Name one of: {'; '.join(loader.name for loader in LOADERS)}.")
 
 
 def load(path: PathLike) -> Predictor:
     """Open a model in any format of `LOADERS`."""
-    return loader_for(path).load(Path(path))
+    return loader_for(path).load(as_path(path))

@@ -15,7 +15,7 @@ from layermodel.graph import Array
 from layermodel.serving import SavedModel
 from layermodel.serving.parsing import parsed
 from layermodel.serving.saved_model import require_known_operators
-from layermodel.serving.storage import PathLike
+from layermodel.serving.storage import PathLike, as_path
 
 _LENGTHS = struct.Struct("<ii")  # of an entry's key and value
 _META_KEY = b"!!META_NET_DEF"
@@ -53,7 +53,7 @@ def load_from_db(filename: PathLike, db_type: str = "minidb") -> Message:
     """The database's MetaNetDef, which holds its nets and names its inputs, outputs and parameters."""
     if db_type != "minidb":
         raise ModelError(f"The database type {db_type!r} cannot be read. Only 'minidb' can.")
-    for key, blob in _entries(Path(filename)):
+    for key, blob in _entries(as_path(filename)):
         if key.startswith(_META_KEY):
             # Caffe2 stores it as a blob's content, or as a tensor of one string.
             return parsed(
@@ -67,7 +67,7 @@ def load_from_db(filename: PathLike, db_type: str = "minidb") -> Message:
 def prepare_prediction_net(filename: PathLike, db_type: str = "minidb") -> Net:
     """Put the parameters into the workspace, and return the predict net, created and ready to be fed."""
     load_from_db(filename, db_type)
-    model = read_minidb(Path(filename))
+    model = read_minidb(as_path(filename))
     for name, array in model.parameters.items():
         workspace.FeedBlob(name, array)
     for leaf in model.input_leaves:

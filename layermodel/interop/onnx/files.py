@@ -16,7 +16,7 @@ from google.protobuf.message import DecodeError
 
 from layermodel.errors import ArgumentError, FormatError, ModelError
 from layermodel.interop.importing import limits
-from layermodel.serving.storage import PathLike
+from layermodel.serving.storage import PathLike, as_path
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -63,14 +63,15 @@ def opened(model: ModelSource, raw_values: Mapping[str, bytes] | None = None) ->
     elif not isinstance(model, str | os.PathLike):
         raise ArgumentError(f"Expected an ONNX model, its bytes or its path, not {model!r:.80}.")
     else:
-        with open(model, "rb") as file:
+        path = as_path(model)
+        with path.open("rb") as file:
             if file.peek(2)[:2] == b"PK":
                 with opened_archive(file) as archive:
                     yield archive
             elif os.fstat(file.fileno()).st_size > limits.MAX_MESSAGE_BYTES:
                 raise FormatError(f"{model} is above 2 GB, so it is no ONNX model. Use external data.")
             else:
-                yield Opened(_parsed(file.read(), str(model)), Path(model).parent, raw_value)
+                yield Opened(_parsed(file.read(), str(model)), path.parent, raw_value)
 
 
 @contextmanager
@@ -78,7 +79,7 @@ def opened_archive(file: PathLike | IO[bytes]) -> Iterator[Opened]:
     """A member is unpacked only when a tensor asks for it."""
     require_onnx()
     try:
-        with zipfile.ZipFile(file) as archive:
+        with zipfile.ZipFile(as_path(file) if isinstance(file, str | os.PathLike) else file) as archive:
             members = {member.filename: member for member in archive.infolist()}
             unpacked = sum(member.file_size for member in members.values())
             if unpacked > limits.MAX_FILLED_BYTES + MAX_EXPANSION * archive.start_dir:

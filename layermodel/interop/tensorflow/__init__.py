@@ -1,7 +1,6 @@
 """TensorFlow's frozen graphs and SavedModels, read without TensorFlow."""
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 from layermodel.core import Net
@@ -9,7 +8,7 @@ from layermodel.interop.importing import InputShapes
 from layermodel.interop.tensorflow.importer import Importer
 from layermodel.interop.tensorflow.models import is_graph_def, is_saved_model
 from layermodel.serving import Predictor
-from layermodel.serving.storage import PathLike
+from layermodel.serving.storage import PathLike, as_path
 
 __all__ = ["describe", "is_graph_def", "is_saved_model", "load", "to_nets"]
 
@@ -29,7 +28,7 @@ def load(
     the signature, or a frozen graph's final tensors. `inputs` names tensors to feed in place of computing
     them. `input_shapes` replaces declared shapes, with None for a size that varies.
     """
-    return Importer(Path(path), outputs, inputs, input_shapes, signature).imported().predictor(precision)
+    return Importer(as_path(path), outputs, inputs, input_shapes, signature).imported().predictor(precision)
 
 
 def to_nets(
@@ -41,7 +40,7 @@ def to_nets(
     signature: str | None = None,
 ) -> tuple[Net, Net]:
     """As `load`, but gives an init net and a predict net, such as for the layer `Imported`."""
-    return Importer(Path(path), outputs, inputs, input_shapes, signature).imported().nets()
+    return Importer(as_path(path), outputs, inputs, input_shapes, signature).imported().nets()
 
 
 def describe(
@@ -53,4 +52,4 @@ def describe(
     signature: str | None = None,
 ) -> dict[str, Any]:
     """Inputs, outputs, the shape of each value, operators, parameters and what is unsupported."""
-    return Importer(Path(path), outputs, inputs, input_shapes, signature).described()
+    return Importer(as_path(path), outputs, inputs, input_shapes, signature).described()
