@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from math import isnan, nan
 from typing import Any
@@ -30,6 +30,10 @@ def value_converter(feature: FeatureSpec, decimal: str | None = None) -> Callabl
     return lambda value: convert(
         None if values.to_text(value) in feature.missing else value, missing=feature.missing
     )
+
+
+def decoded(leaf: Array) -> Array:
+    return leaf.decoded() if isinstance(leaf, CodedStrings) else leaf
 
 
 class RowConverter:
@@ -69,24 +73,23 @@ class RowConverter:
             return self._from_dicts([rows])
         if isinstance(rows, list | tuple) and (not rows or isinstance(rows[0], dict | Mapping)):
             return self._from_dicts(rows)
-        return self._from_table(rows)
+        parts = [list(map(decoded, arrays)) for arrays in self.by_chunk(rows)]
+        return [np.concatenate(arrays) for arrays in zip(*parts)]
 
-    def _from_table(self, rows: Any) -> list[Array]:
+    def by_chunk(self, rows: Any) -> Iterator[list[Array]]:
+        """The arrays of a table or file, in one piece or more, with strings still coded."""
         from layermodel.data.chunks import Chunk
         from layermodel.data.sources import open_source
 
         chunks = (
             [rows] if isinstance(rows, Chunk) else open_source(rows, trained=self._spec).chunks(self._names)
         )
-        parts = [
-            [
-                leaf.decoded() if isinstance(leaf, CodedStrings) else leaf
-                for feature, column in zip(self._features, chunk.columns(self._names))
-                for leaf in column.leaves(feature)
-            ]
-            for chunk in chunks
-        ]
-        return [np.concatenate(arrays) for arrays in zip(*parts)] if parts else self._from_dicts([])
+        is_empty = True
+        for chunk in chunks:
+            pairs, is_empty = zip(self._features, chunk.columns(self._names)), False
+            yield [leaf for feature, column in pairs for leaf in column.leaves(feature)]
+        if is_empty:
+            yield self._from_dicts([])
 
     def _from_dicts(self, rows: Sequence[Row]) -> list[Array]:
         try:

@@ -15,6 +15,7 @@ from layermodel.graph import Array
 from layermodel.graph.types import DType
 
 type Batch = Sequence[Array] | Mapping[Any, Array]  # one array per input leaf
+ROWS_AT_ONCE = 1024  # keeps the buffers small, however long the table
 
 
 @dataclass(frozen=True)

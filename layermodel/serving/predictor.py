@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from layermodel.graph import Array
 from layermodel.ops.primitives.libraries import aligned_copy
 from layermodel.runtime.results import owned
 from layermodel.serving.init_nets import model_from_nets
-from layermodel.serving.leaves import Batch, in_batches, in_order, picker
+from layermodel.serving.leaves import ROWS_AT_ONCE, Batch, in_batches, in_order, picker
 from layermodel.serving.programs import program_for
 from layermodel.serving.ranking import Ranking, RequestScorer, best, context_columns, names_in
 from layermodel.serving.rows import Converter, converter_for
@@ -25,10 +25,10 @@ from layermodel.serving.storage import PathLike
 
 if TYPE_CHECKING:
     from layermodel.data import DataSpec
+    from layermodel.serving.tables import TableScorer
 
 # Contexts that differ only in the order of their keys, or in keys that the model ignores, share a program.
 _SCORERS_KEPT, _PROGRAMS_KEPT = 1024, 16
-_ROWS_AT_ONCE = 1024  # keeps the buffers small, however long the table
 
 
 class Outputs(list[Array]):
@@ -126,11 +126,15 @@ class Predictor:
 
     def predict(self, rows: Any) -> Outputs:
         """Score raw rows: a dict for one row, a list of dicts, a data frame or an Arrow table."""
+        if not isinstance(rows, dict | list) and self._is_long_table(rows):
+            outputs = Outputs(self._tables.scores(rows))
+            outputs._positions = self._positions
+            return outputs
         arrays = self.convert(rows)
         # Only for a model of raw columns is it certain that each row's outputs depend on that row alone.
-        if len(arrays[0]) <= _ROWS_AT_ONCE or self.model.features is None:
+        if len(arrays[0]) <= ROWS_AT_ONCE or self.model.features is None:
             return self.run(arrays)
-        parts = list(map(self.run, in_batches(self.model.input_leaves, arrays, _ROWS_AT_ONCE)))
+        parts = list(map(self.run, in_batches(self.model.input_leaves, arrays, ROWS_AT_ONCE)))
         parts[0][:] = map(np.concatenate, list(zip(*parts)))
         return parts[0]
 
@@ -166,6 +170,16 @@ class Predictor:
     def save(self, folder: PathLike, sample: Batch | None = None) -> None:
         """Write the model as a folder; see `SavedModel.save`."""
         self.model.save(folder, sample)
+
+    def _is_long_table(self, rows: Any) -> bool:
+        is_table = self.model.features is not None and not isinstance(rows, Mapping | tuple | str)
+        return is_table and isinstance(rows, Sized) and len(rows) > ROWS_AT_ONCE
+
+    @cached_property
+    def _tables(self) -> TableScorer:
+        from layermodel.serving.tables import TableScorer
+
+        return TableScorer(self.model, cast("DataSpec", self.model.features), self.precision)
 
     def _arranged(self, inputs: Batch) -> tuple[Array, ...]:
         if type(inputs) is dict:
