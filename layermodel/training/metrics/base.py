@@ -9,6 +9,7 @@ from layermodel.errors import DataError
 from layermodel.graph import Array
 
 LARGEST = float(np.finfo(np.float64).max)
+_least, _most = np.minimum.reduce, np.maximum.reduce  # on few rows, the methods take half as long again
 _BLOCK_ROWS = 8192  # a block's intermediate results stay in the cache
 
 
@@ -56,7 +57,9 @@ def column(
 
 def lies_within(array: Array, low: float, high: float) -> bool:
     """False if there is a NaN."""
-    return not array.size or (low <= float(array.min()) and (high == np.inf or float(array.max()) <= high))
+    return not array.size or (
+        low <= float(_least(array, None)) and (high == np.inf or float(_most(array, None)) <= high)
+    )
 
 
 def refuse_unless(allowed: Array, values: Array, what: str, advice: str) -> None:
@@ -82,11 +85,16 @@ def row_weights(weights: ArrayLike | None, rows: int) -> Array | None:
     return array.astype(np.float64, copy=False)
 
 
+def total(values: Array, weights: Array | None) -> float:
+    """The weighted sum of finite values."""
+    return float(np.add.reduce(values if weights is None else values * weights, dtype=np.float64))
+
+
 def weighted_mean(
     per_row: Callable[..., Array], columns: list[Array], weights: Array | None, note: str
 ) -> Metric:
     """The mean of what `per_row` makes of the columns, which it gets in blocks of rows."""
-    rows, total = len(columns[0]), 0.0
+    rows, summed = len(columns[0]), 0.0
     whole = rows if weights is None else weights.sum()
     if not whole:
         return undefined("no row has any weight")
@@ -95,5 +103,5 @@ def weighted_mean(
         values = per_row(*[array[block] for array in columns])
         if weights is not None:  # an infinite value without weight must not make the mean NaN
             values = np.where(weights[block] > 0, values, 0) * weights[block]
-        total += np.add.reduce(values)
-    return Metric(total / whole, note)
+        summed += np.add.reduce(values)
+    return Metric(summed / whole, note)

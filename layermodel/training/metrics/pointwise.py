@@ -1,5 +1,7 @@
 """Metrics that compare each row's prediction with its label."""
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -14,6 +16,7 @@ from layermodel.training.metrics.base import (
     refuse_unless,
     row_weights,
     shares,
+    total,
     undefined,
     weighted_mean,
 )
@@ -41,10 +44,10 @@ def normalized_entropy(
     y = shares(labels, "labels")
     w = row_weights(weights, len(y))
     loss = _log_loss(y, predictions, w, logits)
-    rate = weighted_mean(_wide, [y], w, "")
+    rate = total(y, w) / ((len(y) if w is None else w.sum()) or 1)
     if not 0 < rate < 1 or (w is not None and not np.any((y < 1) & (w > 0))):
         return undefined("the labels hold one class only")
-    entropy = -rate * np.log(rate) - (1 - rate) * np.log1p(-rate)
+    entropy = -rate * math.log(rate) - (1 - rate) * math.log1p(-rate)
     return Metric(loss / entropy, "log loss over the entropy of these rows' positive rate")
 
 
@@ -55,10 +58,10 @@ def calibration(
     y = shares(labels, "labels")
     p = column(predictions, "logits", len(y)) if logits else shares(predictions, "probabilities", len(y))
     w = row_weights(weights, len(y))
-    actual = weighted_mean(_wide, [y], w, "")
+    actual = total(y, w)
     if not actual > 0:
         return undefined("no label is positive")
-    predicted = weighted_mean(sigmoid if logits else _wide, [p], w, "")
+    predicted = total(sigmoid(p) if logits else p, w)
     return Metric(predicted / actual, "predicted over actual positives; 1 is right")
 
 
@@ -100,6 +103,9 @@ def _losses_of_logits(y: Array, z: Array) -> Array:
 
 
 def _losses_of_probabilities(y: Array, p: Array) -> Array:
+    if (y == y.round()).all():  # one logarithm does, of the chance that was given to what happened
+        chance = np.subtract(1 - y, p, dtype=np.float64)
+        return -np.log(np.abs(chance, out=chance).clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY, chance))
     y, p = _wide(y), _wide(p).clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
     return (y - 1) * np.log1p(-p) - y * np.log(p)
 
