@@ -16,7 +16,7 @@ import numpy as np
 
 from layermodel.data.background import ahead
 from layermodel.data.batching import offsets_of, plan_batches, ranges
-from layermodel.data.shelf import Shelf
+from layermodel.data.shelf import Shelf, return_free_memory
 from layermodel.data.splitting import uniform
 from layermodel.errors import ModelError
 from layermodel.graph import Array
@@ -179,6 +179,8 @@ class Dataset:
         block = self._only_part or self._loaded(part)
         if len(self._parts) == 1:
             self._only_part = block
+        else:
+            return_free_memory()
         random = np.random.default_rng([*entropy, 1 + part]) if entropy else None
         groups = None
         if self._whole_groups:

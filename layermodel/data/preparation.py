@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-import pyarrow as pa
 
 from layermodel.data.background import Spread, ahead
 from layermodel.data.chunks import Chunk, Numbered
@@ -19,7 +18,7 @@ from layermodel.data.encoding import Encoder
 from layermodel.data.features import Features
 from layermodel.data.inference import FeatureInference, Overrides, options_of
 from layermodel.data.names import folded, listed, match_columns
-from layermodel.data.shelf import Spool
+from layermodel.data.shelf import Spool, return_free_memory
 from layermodel.data.sources import Source, combined, open_source
 from layermodel.data.specs import DataSpec
 from layermodel.data.splitting import ValidationSplit, uniform
@@ -181,7 +180,7 @@ def prepare(
         held = max(round(spool.rows * valid_share), 1) if split else 0
         rows = max(spool.rows - held, 1)
         fitted = fit_features(spec, _reported(spool, report), select, rows, max_vocabulary, spread)
-        _return_free_memory()
+        return_free_memory()
         prepared = unless_done.enter_context(Prepared(fitted, whole_groups, inference.notes, report, spread))
         if valid is not None:
             prepared.valid = prepared._read(valid, sampled=True)
@@ -191,15 +190,10 @@ def prepare(
             prepared.valid = prepared._encoded(spool, partial(select, held_out=True), held, False, True)
         training = partial(select, rate=negative_rate)
         prepared.train = prepared._encoded(spool, training, rows, True, prepared.valid is None)
+        prepared._encoders.clear()  # each holds copies of the vocabularies
         unless_done.pop_all()
-    _return_free_memory()
+    return_free_memory()
     return prepared
-
-
-def _return_free_memory() -> None:
-    """Each allocator keeps what one stage has freed, where the other cannot use it for the next."""
-    for pool in pa.default_memory_pool(), pa.system_memory_pool():
-        pool.release_unused()
 
 
 def _reported(chunks: Iterable[Numbered], report: Progress) -> Iterator[Numbered]:

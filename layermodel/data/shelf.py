@@ -1,9 +1,10 @@
-"""Where parsed and encoded rows wait: in memory while they are few, and then in a temporary file."""
+"""Where rows and spare weights wait: in memory while they are few, and then in a temporary file."""
 
 import os
 import tempfile
 import threading
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -12,8 +13,37 @@ import pyarrow as pa
 
 from layermodel.data.chunks import Chunk
 from layermodel.errors import DataError, ModelError
+from layermodel.graph import Array
+from layermodel.ops.primitives.libraries import aligned_copy
 
 MEMORY_BUDGET = 1 << 24  # bytes
+
+
+@contextmanager
+def _explaining_a_full_disk() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise DataError(
+            f"Data cannot be kept in the temporary folder {tempfile.gettempdir()}: {error.strerror}. "
+            "Free some space, or set TMPDIR to another folder."
+        ) from None
+
+
+def return_free_memory() -> None:
+    """Allocators keep what one thread or library has freed, where the next cannot use it."""
+    for pool in pa.default_memory_pool(), pa.system_memory_pool():
+        pool.release_unused()
+
+
+def set_aside(array: Array) -> Array:
+    """A copy that is seldom read. A large one is a read-only map of a file, and takes no memory till then."""
+    if array.nbytes <= MEMORY_BUDGET or array.dtype.hasobject:
+        return aligned_copy(array)
+    with _explaining_a_full_disk(), tempfile.TemporaryFile(prefix="layermodel-") as file:
+        file.write(np.ascontiguousarray(array).data)
+        file.flush()
+        return np.asarray(np.memmap(file, array.dtype, "r", shape=array.shape))
 
 
 class Shelf:
@@ -32,16 +62,11 @@ class Shelf:
                 self._in_memory += len(data)
                 self._items.append(data)
                 return len(self._items) - 1
-            try:
+            with _explaining_a_full_disk():
                 self._file = self._file or tempfile.TemporaryFile(prefix="layermodel-")  # noqa: SIM115
                 self._items.append(self._file.seek(0, os.SEEK_END))
                 self._file.write(data)
                 self._file.flush()
-            except OSError as error:
-                raise DataError(
-                    f"Rows cannot be kept in the temporary folder {tempfile.gettempdir()}: {error.strerror}. "
-                    "Free some space, or set TMPDIR to another folder."
-                ) from None
             return len(self._items) - 1
 
     def read_into(self, number: int, buffers: Iterable[Any]) -> None:

@@ -218,7 +218,7 @@ def open_source(
     elif (
         isinstance(inputs, list | tuple) and inputs and all(isinstance(x, str | os.PathLike) for x in inputs)
     ):
-        paths = [path for pattern in inputs for path in _expand(os.fspath(pattern))]
+        paths = [path for pattern in inputs for path in _expand(os.path.expanduser(pattern))]
         readers = [_open_file(path, trained, separator, header, decimal) for path in paths]
         sparse: list[libsvm.LibSvmReader] = [
             reader for reader in readers if isinstance(reader, libsvm.LibSvmReader)

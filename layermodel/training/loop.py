@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterator, MutableMapping, Sequ
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
+from layermodel.data.shelf import set_aside
 from layermodel.errors import ModelError, NonFiniteError, did_you_mean
 from layermodel.graph import Array
 from layermodel.serving.storage import PathLike
@@ -125,7 +126,7 @@ class Loop:
         if metrics and self._is_best(check):
             progress.best_index = number - 1
             for name in self.weights:
-                copy_into(self.now.best, name, candidate[name])
+                self.now.best[name] = set_aside(candidate[name])
         if progress.best_index is not None:
             patience = self.patience or max(4, number // 4, _LEAST_PATIENT_STEPS // self.check_every)
             progress.stopped |= number - 1 - progress.best_index >= patience

@@ -240,3 +240,12 @@ def test_too_many_table_rows_are_refused_before_they_are_counted(monkeypatch):
         pass
     with pytest.raises(ModelError, match="need over 1.9 GB, but this machine has 1.0 GB"), hashed(20_000_000):
         pass
+
+
+def test_a_large_copy_waits_in_a_file(monkeypatch):
+    monkeypatch.setattr(shelf, "MEMORY_BUDGET", 50)
+    for rows in 2, 20:
+        weights = np.arange(rows * 3, dtype=np.float32).reshape(rows, 3)
+        copy = shelf.set_aside(weights)
+        weights += 1
+        assert np.array_equal(copy + 1, weights) and isinstance(copy.base, np.memmap) == (rows == 20)

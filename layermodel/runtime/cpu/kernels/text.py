@@ -98,40 +98,38 @@ class NumberKeys:
         text, starts, ends, ids, slots, keys, offsets = (
             code.pointer(code.parameters[i]) for i in (0, 2, 3, 6, 7, 9, 10)
         )
-        size, tags, last_slot = (
-            code.variable(first_size),
-            code.stack_words(code.number(_BATCH)),
-            slot_count - 1,
-        )
+        size, last_slot = code.variable(first_size), slot_count - 1
+        tags, heads = (code.stack_words(code.number(_BATCH)) for _ in range(2))
 
         def key(i: Num) -> _Key:
             start, end = ((bounds + i * kind.itemsize).load(kind).to(INT) for bounds in (starts, ends))
-            return _Key(
-                code, text + (start + gap), (end - start - gap).intrinsic("smax", 0), text + text_size
-            )
+            length = (end - start - gap).intrinsic("smax", 0)
+            return _Key(code, text + (start + gap), length, text + text_size)
 
         with code.loop(0, count, _BATCH) as base:
             stop = (base + _BATCH).intrinsic("smin", count)
             with code.loop(base, stop) as i:
                 key((i + _BATCH).intrinsic("smin", count - 1)).start.prefetch()
-                tags[i - base] = tag = key(i).hash()
+                wanted = key(i)
+                heads[i - base] = head = wanted.word(0)
+                tags[i - base] = tag = wanted.hash(head)
                 (slots + (tag & last_slot) * WORD).prefetch()
             with code.loop(base, stop) as i:
-                wanted, tag = key(i), tags[i - base]
+                wanted, tag, head = key(i), tags[i - base], heads[i - base]
                 slot, found = code.variable(tag & last_slot), code.variable(-1)
                 with code.repeat_while(lambda: (found.get() < 0) & slots[slot.get()].differs(0)):
                     entry = slots[slot.get()]
                     id = (entry & 0xFFFFFFFF) - 1
-                    with (
-                        code.when((entry >> 32).equals(tag), likely=True),
-                        code.when((offsets[id + 1] - offsets[id]).equals(wanted.length), likely=True),
-                    ):
-                        found.set(wanted.stands_at(keys + offsets[id]).select(id, -1))
+                    with code.when((entry >> 32).equals(tag), likely=True):
+                        known = keys + offsets[id], offsets[id + 1] - offsets[id]
+                        found.set(wanted.equals(head, *known).select(id, -1))
                     slot.set(slot.get() + 1 & last_slot)
-                with code.when((found.get() < 0) & adds.to(BOOL)):
+                with code.when((found.get() < 0) & adds.to(BOOL), likely=False):
                     id = size.get()
-                    wanted.copy_to(keys + offsets[id])
-                    offsets[id + 1], slots[slot.get()] = offsets[id] + wanted.length, tag << 32 | id + 1
+                    with code.loop(0, wanted.length, WORD) as at:
+                        (keys + offsets[id] + at).store(wanted.word(at))
+                    offsets[id + 1] = offsets[id] + wanted.length
+                    slots[slot.get()] = tag << 32 | id + 1
                     found.set(id)
                     size.set(id + 1)
                 (ids + i * 4).store(found.get().to(np.int32))
@@ -140,41 +138,46 @@ class NumberKeys:
 
 @dataclass
 class _Key:
-    """Bytes that are read a word at a time, but never past `limit`."""
+    """Bytes that are read a word at a time, but never past `limit`. Most keys are all in their `head`."""
 
     code: Code
     start: Pointer
     length: Num
     limit: Pointer
 
-    def hash(self) -> Num:
-        """32 bits, as a signed number."""
-        state = self.code.variable(self.length.to(_BITS) * _MIX)
-        with self._words() as (_, word, _):
-            mixed = (state.get() ^ word) * _MIX
-            state.set(mixed ^ mixed >> 32)
-        return (state.get() * _MIX).to(INT) >> 32
+    def word(self, at: Num | int) -> Num:
+        """With 0 past the key's end."""
+        code, source, word = self.code, self.start + at, self.code.variable(0)
+        with code.ir.if_else((source.address() + WORD <= self.limit.address()).value, True) as branches:
+            with branches[0]:
+                word.set(self._cut(source.load(INT), at))
+            with branches[1], code.loop(0, (self.length - at).intrinsic("smin", WORD)) as i:
+                word.set(word.get() | (source + i).load(np.uint8).to(INT) << i * 8)
+        return word.get()
 
-    def stands_at(self, other: Pointer) -> Num:
-        difference = self.code.variable(0)
-        with self._words() as (at, word, mask):
-            difference.set(difference.get() | (other + at).load(INT) & mask ^ word)
+    def hash(self, head: Num) -> Num:
+        """32 bits, as a signed number."""
+        state = self.code.variable(_mixed(head) + self.length)
+        with self._tail() as at:
+            state.set(_mixed(state.get() ^ self.word(at)))
+        return state.get() * _MIX >> 32
+
+    def equals(self, head: Num, other: Pointer, length: Num) -> Num:
+        difference = self.code.variable(self._cut(other.load(INT), 0) ^ head | length ^ self.length)
+        with self._tail() as at, self.code.when(difference.get().equals(0)):
+            difference.set(self._cut((other + at).load(INT), at) ^ self.word(at))
         return difference.get().equals(0)
 
-    def copy_to(self, other: Pointer) -> None:
-        with self._words() as (at, word, _):
-            (other + at).store(word)
+    def _cut(self, word: Num, at: Num | int) -> Num:
+        left = self.length - at
+        return (left < WORD).select(word & ~(self.code.number(-1) << left * 8), word)
 
     @contextmanager
-    def _words(self) -> Iterator[tuple[Num, Num, Num]]:
-        """A loop over each word's offset, its bytes with 0 past the key's end, and their mask."""
-        code = self.code
-        with code.loop(0, self.length, WORD) as at:
-            used, source = (self.length - at).intrinsic("smin", WORD), self.start + at
-            mask, word = code.number(-1).to(_BITS) >> (WORD - used) * 8, code.variable(0)
-            with code.ir.if_else((source.address() + WORD <= self.limit.address()).value, True) as branches:
-                with branches[0]:
-                    word.set(source.load(INT) & mask)
-                with branches[1], code.loop(0, used) as i:
-                    word.set(word.get() | (source + i).load(np.uint8).to(INT) << i * 8)
-            yield at, word.get(), mask
+    def _tail(self) -> Iterator[Num]:
+        with self.code.when(self.length > WORD, likely=False), self.code.loop(WORD, self.length, WORD) as at:
+            yield at
+
+
+def _mixed(word: Num) -> Num:
+    product = word.to(_BITS) * _MIX
+    return (product ^ product >> 32).to(INT)
