@@ -78,6 +78,7 @@ def train(
 ) -> None:
     """Train a model, save it with a report, and print its validation metrics."""
     from layermodel.serving import check_destination
+    from layermodel.serving.storage import as_path
     from layermodel.training import Ranker, checkpoint
     from layermodel.training.distributed import is_first_process
     from layermodel.training.fitting import checkpoint_beside
@@ -110,7 +111,7 @@ def train(
     ranker = Ranker(**settings | {name: value for name, value in flags.items() if value is not None})
     ranker.check()
     for name in ("checkpoint", "tensorboard"):
-        if (path := getattr(ranker, name)) and Path(path).resolve().is_relative_to(out.resolve()):
+        if (path := getattr(ranker, name)) and as_path(path).resolve().is_relative_to(as_path(out).resolve()):
             raise ModelError(f"{name} is {path}, but {out} is replaced as a whole. Name a folder outside it.")
     again = "Run the same command with --resume"
     try:
@@ -136,7 +137,9 @@ def train(
 
 
 def _read_config(path: Path | None) -> dict[str, Any]:
+    from layermodel.serving.storage import as_path
+
     try:
-        return {} if path is None else tomllib.loads(path.read_text("utf-8-sig"))
+        return {} if path is None else tomllib.loads(as_path(path).read_text("utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise ArgumentError(f"{path} is no TOML file in UTF-8: {error}.") from None

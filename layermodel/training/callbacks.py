@@ -61,7 +61,7 @@ class TensorBoard(Callback):
     """Writes each check's training loss and metrics to a folder that TensorBoard reads."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.folder = os.fspath(folder)
+        self.folder = os.path.expanduser(folder)
 
     def on_start(self, progress: Progress) -> None:
         try:

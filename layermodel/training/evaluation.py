@@ -64,7 +64,8 @@ class Evaluation:
             if one_label and all(net.BlobIsDefined(blob) for blob in layer.output_schema.field_blobs()):
                 self._measures.append(_Measure(layer.name, compute, blobs))
         self._scalars = _blobs_by_name(net, model.metrics_schema)
-        self._columns = _blobs_by_name(net, net.output_record(), model.trainer_extra_schema) if extra else {}
+        records = model.metrics_schema, net.output_record(), model.trainer_extra_schema
+        self._columns = _blobs_by_name(net, *records) if extra else {}
         measured = (blob for measure in self._measures for blob in measure.blobs if blob)
         self._collected = list(dict.fromkeys([*measured, *self._columns.values()]))
         given = set(map(str, net.input_record().field_blobs()))

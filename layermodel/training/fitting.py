@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import sys
 import time
 import warnings
@@ -10,22 +11,24 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from layermodel import zoo
 from layermodel.data import Prepared, Source, matching_rows, open_source, prepare
 from layermodel.errors import ModelError
 from layermodel.model.summary import Summary
 from layermodel.serving import SavedModel
-from layermodel.serving.storage import PathLike
+from layermodel.serving.storage import PathLike, as_path
 from layermodel.training import checkpoint as checkpoints
 from layermodel.training import objectives, scoring
 from layermodel.training.callbacks import ProgressBar, TensorBoard
 from layermodel.training.distributed import is_first_process
 from layermodel.training.job import current_job
 from layermodel.training.measures import Metrics
+from layermodel.training.met_pairs import MetPairs
 from layermodel.training.progress import Progress, metrics_to_json
 from layermodel.training.settings import Settings, names_in
 from layermodel.training.trainer import Trainer
-from layermodel.zoo.building import name_of
 from layermodel.zoo.tabular import members_for
 from layermodel.zoo.tasks import GROUP_LOSSES, Task
 
@@ -70,13 +73,12 @@ class Course:
 
 def checkpoint_beside(folder: PathLike) -> Path:
     """Where `layermodel train` keeps the checkpoint of the model in `folder`."""
-    path = Path(folder).resolve()
+    path = as_path(folder).resolve()
     return path.parent / f"{path.name}.checkpoint"
 
 
-def fit(settings: Settings, source: Source, valid: Source | None) -> Fitted:
-    earlier = None if settings.init_from is None else SavedModel.load(settings.init_from)
-    architecture, options = _architecture(settings, earlier)
+def fit(settings: Settings, source: Source, valid: Source | None, earlier: SavedModel | None) -> Fitted:
+    architecture, options = zoo.find(settings.model, settings.options), dict(settings.options or {})
     labels = [source.find(name) for name in names_in("label", settings.label or source.label)]
     if not labels and (architecture is not zoo.two_tower or settings.loss not in (None, "in_batch")):
         raise ModelError(f"Name the label's column (--label). The columns are: {', '.join(source.columns)}.")
@@ -107,12 +109,15 @@ def fit(settings: Settings, source: Source, valid: Source | None) -> Fitted:
         model, encoded = zoo.build(
             architecture, data.features, data.train.counts, rows, tasks, options, recipe
         )
+        met = None
+        if architecture is zoo.two_tower and tasks[0].loss == "in_batch" and data.valid:
+            met = MetPairs.find(data.features, options["item"], data.train, data.valid)
         trainer = Trainer(
             model,
             seed=settings.seed,
             device=settings.device,
             precision=settings.precision,
-            metrics=partial(scoring.measure, tasks),
+            metrics=partial(scoring.measure, tasks, met=met),
             freeze=names_in("freeze", settings.freeze),
             encoded=encoded,
             features=data.spec,
@@ -127,9 +132,14 @@ def fit(settings: Settings, source: Source, valid: Source | None) -> Fitted:
         check = progress.best or progress.checks[-1]
         metadata = {
             "model": model.name,
-            "options": options if architecture in zoo.MODELS.values() else {},
+            "options": {name: value for name, value in options.items() if _is_plain(value)},
             "tasks": [asdict(task) for task in tasks],
             "joins": _joined_columns(settings, data),
+            "join_files": [
+                os.fspath(join.table) if isinstance(join.table, str | os.PathLike) else ""
+                for join in settings.joined_tables()
+            ],
+            "unused": [x for x in source.columns if x not in (*data.spec.by_name, *data.spec.columns)],
             "rows": {"train": rows, "valid": valid_rows},
             "course": asdict(course) | {"seed": settings.seed},
             "learned": trainer.learned,
@@ -141,22 +151,6 @@ def fit(settings: Settings, source: Source, valid: Source | None) -> Fitted:
         )  # searches pass NumPy's numbers
         sample = data.valid_sample(_REPORT_ROWS) if valid_rows else None
         return Fitted(trainer.saved_model(metadata), progress, check.metrics, model.summary(), sample)
-
-
-def _architecture(settings: Settings, earlier: SavedModel | None) -> tuple[zoo.Architecture, dict[str, Any]]:
-    """That of the earlier model, unless the settings name another."""
-    name, options = settings.model, dict(settings.options or {})
-    if earlier:
-        scoring.described(earlier)
-        name = earlier.metadata["model"] if name == "default" else name
-        if name == earlier.metadata["model"] and name not in zoo.MODELS:
-            raise ModelError(
-                f"The earlier model was built by the function {name!r}, and a saved model holds no code. "
-                f"Pass that function again: Ranker({name}, init_from=...)."
-            )
-        if name_of(zoo.find(name)) == earlier.metadata["model"]:
-            options = earlier.metadata["options"] | options
-    return zoo.find(name, options), options
 
 
 def _prepare(
@@ -267,6 +261,13 @@ def _joined_columns(settings: Settings, data: Prepared) -> list[tuple[str, list[
         (join.on, [name for name in open_source(join.table).columns if name in served])
         for join in settings.joined_tables()
     ]
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether an option can be stored. That of a user's own function may be any object."""
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    return value is None or isinstance(value, str | int | float | np.number)
 
 
 def _say(settings: Settings, text: str) -> None:

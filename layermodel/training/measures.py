@@ -1,5 +1,7 @@
 """The metrics that go with each kind of target. Early stopping watches the first of each set."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from layermodel.graph import Array
@@ -8,6 +10,8 @@ from layermodel.training.metrics import Metric
 from layermodel.training.metrics.base import undefined
 
 Metrics = dict[str, Metric]
+# From the rows of some queries and of the candidates, the places in their scores that are to be left out.
+Met = Callable[[Array, Array], tuple[Array, Array]]
 _RETRIEVAL_PAIRS = 1 << 24  # query-item scores worked out at a time, and a quarter of the most in all
 
 
@@ -50,7 +54,7 @@ def regression(labels: Array, predictions: Array, weights: Array | None = None) 
     return {"rmse": metrics.rmse(labels, predictions, weights)}
 
 
-def retrieval(queries: Array, items: Array, weights: Array) -> Metrics:
+def retrieval(queries: Array, items: Array, weights: Array, met: Met | None = None) -> Metrics:
     """How well each row of some weight picks its own item out of the distinct items of all rows."""
     rows = np.flatnonzero(weights > 0)
     if not len(rows):
@@ -59,7 +63,7 @@ def retrieval(queries: Array, items: Array, weights: Array) -> Metrics:
     _, first, own = np.unique(whole, return_index=True, return_inverse=True)
     together = max(_RETRIEVAL_PAIRS // len(first), 256)
     rows = rows[:: -(-len(rows) // (4 * together))]
-    losses, hits = [], []
+    losses, hits, new_losses = [], [], []
     for part in np.split(rows, range(together, len(rows), together)):
         scores = queries[part] @ items[first].T
         scores -= scores.max(axis=1, keepdims=True)
@@ -67,8 +71,19 @@ def retrieval(queries: Array, items: Array, weights: Array) -> Metrics:
         above, tied = np.count_nonzero(scores > mine, axis=1), np.count_nonzero(scores == mine, axis=1)
         hits.append(np.clip((10 - above) / tied, 0, 1))
         losses.append(np.log(np.exp(scores, out=scores).sum(axis=1, dtype=np.float64)) - mine[:, 0])
+        if met:
+            scores[met(part, first)] = 0
+            scores[np.arange(len(part)), own[part]] = 0
+            with np.errstate(divide="ignore"):
+                rivals = np.log(scores.sum(axis=1, dtype=np.float64))
+            new_losses.append(np.logaddexp(rivals - mine[:, 0], 0))
     note = f"{len(rows):,} positive rows against the {len(first):,} distinct items of all rows"
     return {
-        name: Metric(np.average(np.concatenate(values), weights=weights[rows]), note)
-        for name, values in (("retrieval_loss", losses), ("hit_rate@10", hits))
+        name: Metric(np.average(np.concatenate(values), weights=weights[rows]), note + more)
+        for name, values, more in (
+            ("new_item_loss", new_losses, ", less those that the user met in training"),
+            ("retrieval_loss", losses, ""),
+            ("hit_rate@10", hits, ""),
+        )
+        if values
     }

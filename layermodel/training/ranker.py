@@ -15,7 +15,7 @@ from layermodel.errors import ModelError
 from layermodel.graph import Array
 from layermodel.serving import Predictor, SavedModel
 from layermodel.serving.storage import PathLike
-from layermodel.training import fitting, scoring
+from layermodel.training import fitting, inheriting, scoring
 from layermodel.training.arguments import Targets, column_name, label_names, unpacked, with_targets
 from layermodel.training.job import current_job
 from layermodel.training.measures import Metrics
@@ -53,21 +53,30 @@ class Ranker(Settings):
         `eval_set` is rows with the same columns, or a tuple `(X, y[, group[, sample_weight]])`. Without it,
         a part of `X` is set aside.
         """
+        if self.__sklearn_is_fitted__():
+            inheriting.require_function(self.model, self._model, "Ranker.load(folder, model={})")
         self.check()
         settings, targets = copy.copy(self), Targets(y, group, sample_weight)
         vars(settings).update({name: x.item() for name, x in vars(self).items() if isinstance(x, np.generic)})
         source = open_source(X, joins=self.joined_tables(), **self._dialect)
+        earlier = None if self.init_from is None else SavedModel.load(self.init_from)
+        if earlier:
+            scoring.described(earlier)
+            settings.joins = [*self.joins, *(more := inheriting.joins_for(source, earlier))]
+            source = open_source(source, joins=more)
         settings.label = label_names(source, y, names_in("label", self.label))
         settings.group = column_name(source, group, "group") or self.group
         settings.weight = column_name(source, sample_weight, "weight") or self.weight
-        names = settings.label, settings.group, settings.weight
+        if earlier:
+            settings = inheriting.continuing(settings, earlier, source)
+        names = names_in("label", settings.label), settings.group, settings.weight
         valid = None
         if eval_set is not None:
             rows, given = unpacked(eval_set)
             shape = DataSpec((), columns=source.own_columns)
-            valid = open_source(rows, joins=self.joined_tables(), trained=shape, **self._dialect)
+            valid = open_source(rows, joins=settings.joined_tables(), trained=shape, **self._dialect)
             valid = with_targets(valid, given, *names)
-        fitted = fitting.fit(settings, with_targets(source, targets, *names), valid)
+        fitted = fitting.fit(settings, with_targets(source, targets, *names), valid, earlier)
         self._use(fitted.model)
         self._fitted = fitted
         self.progress_ = fitted.progress
@@ -116,16 +125,12 @@ class Ranker(Settings):
 
     @classmethod
     def load(cls, folder: PathLike, **settings: Any) -> Self:
-        """Open a saved model. Give `joins` again unless the rows to score hold the joined columns."""
+        """Open a saved model. Give `joins` again unless the rows to score hold the joined columns.
+
+        To train it anew, give a function of your own again, as `model`.
+        """
         model = SavedModel.load(folder)
-        spec, _ = scoring.described(model)
-        stored = {"model": model.metadata["model"], "options": model.metadata["options"]}
-        stored |= {
-            "label": [label.column for label in spec.labels],
-            "group": spec.group,
-            "weight": spec.weight,
-        }
-        ranker = cls(**stored | settings)
+        ranker = cls(**inheriting.stored_settings(model) | settings)
         ranker._use(model)
         return ranker
 

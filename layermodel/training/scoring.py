@@ -12,6 +12,7 @@ from layermodel.graph import Array
 from layermodel.serving import Predictor, SavedModel
 from layermodel.training import measures, metrics
 from layermodel.training.measures import Metrics
+from layermodel.training.met_pairs import MetPairs
 from layermodel.training.metrics import Metric
 from layermodel.training.metrics.ranked import MAX_GRADE
 from layermodel.training.progress import metrics_from_json
@@ -66,6 +67,9 @@ def _check_metadata(stored: Mapping[str, Any]) -> None:
     for key, columns in stored["joins"]:
         if not all(isinstance(name, str) for name in (key, *columns)):
             raise ValueError(f"joins is {stored['joins']!r}")
+    for key in "join_files", "unused":
+        if not isinstance(names := stored.get(key, []), list) or not all(isinstance(x, str) for x in names):
+            raise ValueError(f"{key} is {names!r}")
 
 
 def score_names(tasks: Sequence[Task]) -> list[str]:
@@ -146,12 +150,12 @@ def evaluate(predictor: Predictor, rows: Any) -> Metrics:
     return assess(predictor, open_for(predictor.model, rows)).metrics
 
 
-def measure(tasks: Sequence[Task], columns: Columns) -> Metrics:
+def measure(tasks: Sequence[Task], columns: Columns, met: MetPairs | None = None) -> Metrics:
     """Every task's metrics. The first is the one to minimise or maximise; with several tasks, their sum."""
     logits = np.split(
         columns["logit"].reshape(len(columns["logit"]), -1), np.cumsum([t.width for t in tasks]), 1
     )
-    each = [_measure(task, i, logit, columns) for i, (task, logit) in enumerate(zip(tasks, logits))]
+    each = [_measure(task, i, logit, columns, met) for i, (task, logit) in enumerate(zip(tasks, logits))]
     if len(tasks) == 1:
         return each[0]
     loss = sum(
@@ -167,12 +171,13 @@ def measure(tasks: Sequence[Task], columns: Columns) -> Metrics:
     return {"loss": Metric(loss / (sum(task.weight for task in tasks) or 1), note)} | named
 
 
-def _measure(task: Task, position: int, logits: Array, columns: Columns) -> Metrics:
+def _measure(task: Task, position: int, logits: Array, columns: Columns, met: MetPairs | None) -> Metrics:
     weights, groups = columns.get("targets:weight"), columns.get("targets:group")
     labels = columns["targets:labels"][:, position] if "targets:labels" in columns else np.ones(len(logits))
     if task.loss == "in_batch":
         counted = labels if weights is None else labels * weights
-        return measures.retrieval(columns["user_vector"], columns["item_vector"], counted)
+        among = met and (lambda rows, items: met.among(columns["ids"][rows], columns["ids"][items]))
+        return measures.retrieval(columns["user_vector"], columns["item_vector"], counted, among or None)
     if task.loss == "multiclass":
         return measures.multiclass(labels, logits, weights)
     if task.loss == "binary":

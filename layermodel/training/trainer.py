@@ -35,8 +35,8 @@ class Trainer:
     `ids:lengths` and `ids:values`, or one Python list per row as `ids`. For a model made by
     `Features.new_model`, give its `encoded` record and its `features`; the data is then a `Dataset`.
 
-    `metrics` is a function from the eval net's outputs and the trainer extras, by field name and over all
-    rows, to further metrics. `freeze` lists parameters, layers or glob patterns that are not to be trained.
+    `metrics` is a function from the eval net's outputs, metric fields and trainer extras, by field name and
+    over all rows, to further metrics. `freeze` lists parameters, layers or glob patterns to leave untrained.
     """
 
     def __init__(

@@ -1,6 +1,6 @@
 """Ready models. Each is a short function over public layers, and `build` makes it a whole model."""
 
-from layermodel.zoo.building import MODELS, Architecture, Built, build, find
+from layermodel.zoo.building import MODELS, Architecture, Built, build, find, name_of
 from layermodel.zoo.histories import din, sasrec
 from layermodel.zoo.inputs import Embedded, Inputs, flatten, join, total
 from layermodel.zoo.recipe import Recipe
@@ -32,6 +32,7 @@ __all__ = [
     "listwise",
     "mmoe",
     "sasrec",
+    "name_of",
     "total",
     "two_tower",
     "wide_deep",

@@ -158,6 +158,7 @@ def _in_batch_loss(
 ) -> Any:
     if towers is None:
         raise ModelError(f"The loss 'in_batch' needs two towers, which {model.name} lacks. Use two_tower.")
+    model.add_metric_field("ids", inputs.encoded.ids)  # tells validation which user met which item
     column = inputs.features.id_names.index(towers.item_id)
     ids = model.Slice(inputs.encoded.ids, 1, starts=[0, column], ends=[-1, column + 1])
     uses = np.maximum(inputs.counts, 1)

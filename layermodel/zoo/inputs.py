@@ -66,6 +66,7 @@ class Inputs:
     ) -> None:
         self.model, self.features, self.encoded = model, features, encoded
         self.counts, self.rows, self.recipe = counts, rows, recipe
+        self._never_dropped: list[range] = []
         self._lists = dict(zip(features.list_names, encoded.get("lists", ())))
         self._vectors = dict(zip(features.vector_names, encoded.get("vectors", ())))
 
@@ -76,6 +77,10 @@ class Inputs:
         if "numbers" in self.encoded:
             parts.insert(0, self.model.Clip(self.encoded.numbers, 1, min=-_CLIP, max=_CLIP))
         return join(self.model, *parts) if parts else None
+
+    def never_drop(self, name: str) -> None:
+        """Spare a feature's ids the swap for the unknown id. Call it before `embed` and `linear`."""
+        self._never_dropped.append(self.features.row_range(name))
 
     def embed(
         self, dim: int, std: float = 0.05, numbers: bool = True, speed: float = 1, name: str = "embedding"
@@ -168,6 +173,8 @@ class Inputs:
     @cached_property
     def _chances(self) -> Array:
         chances = self.recipe.id_dropout + _RARE / (_RARE + self.counts)
+        for rows in self._never_dropped:
+            chances[rows.start : rows.stop] = 0
         return np.minimum(chances, 1) * bool(self.recipe.id_dropout)
 
     @cached_property

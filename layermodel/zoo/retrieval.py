@@ -23,7 +23,7 @@ def two_tower(
     widths: Sequence[int],
     *,
     item: Sequence[str] = (),
-    dim: int = 32,
+    dim: int = 96,
     hidden: Sequence[int] = (),
     dropout: float = 0.0,
 ) -> Towers:
@@ -31,6 +31,8 @@ def two_tower(
 
     A tower is the sum of its features' embeddings, plus an MLP over them if `hidden` gives its sizes.
     """
+    if item and item[0] in inputs.features.id_names:
+        inputs.never_drop(item[0])  # it is the answer, so a swap would teach the wrong one
     embedded = inputs.embed(dim, speed=4)
     user = [name for name in embedded.names if name not in item]
     if not item or not user:

@@ -330,3 +330,53 @@ def test_the_report_is_self_contained_and_keeps_text_as_text(tmp_path):
 def test_every_task_gets_a_report(settings, tmp_path):
     Ranker(**{"label": "y", **SMALL} | settings).fit(table(100)).save(tmp_path / "model")
     assert "Learning curves" in (tmp_path / "model" / "report.html").read_text("utf-8")
+
+
+def test_a_long_table_scores_as_its_rows_do():
+    random = np.random.default_rng(0)
+    rows = table(1500).assign(
+        tag=random.choice(["a", "é", "b c", None], 1500),
+        place=random.choice(["top", "side"], 1500),
+        seen=[[f"s{i}" for i in range(n)] for n in random.integers(4, size=1500)],
+        user_id=random.integers(30, size=1500),
+    )
+    features = {
+        "seen": {"kind": "sequence", "table": "shop", "max_length": 2},
+        "tag": {"kind": "category", "buckets": 7},
+        "place": {"serving_value": "top"},
+        "x": "bucketed",
+        "both": {"kind": "cross", "columns": ["x", "shop"]},
+    }
+    ranker = Ranker(label="y", features=features, **SMALL).fit(rows[:600])
+    rows.loc[::7, "shop"] = "new"
+    assert ranker.predict(rows) == approx(
+        ranker.predictor_.predict(rows.to_dict("records"))["score"], abs=1e-6
+    )
+
+
+def test_a_model_passes_on_what_its_columns_meant(tmp_path, monkeypatch):
+    for name in "HOME", "USERPROFILE":
+        monkeypatch.setenv(name, str(tmp_path))
+    rows = table().assign(t=np.arange(600), leak=lambda x: x.y, y=lambda x: np.where(x.y, "sold", "kept"))
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    (tmp_path / "shops.csv").write_text("shop,size,note\ns0,1.5,a\ns1,2,b\ns2,4,c\n")
+    settings = {"label": "y", "positive": "sold", "time": "t", "drop": ["leak", "note"], **SMALL}
+    old = Ranker(**settings, joins=[{"table": "~/shops.csv", "on": "shop"}], checkpoint="~/model.checkpoint")
+    old.fit("~/rows.csv").save("~/model")
+    assert (tmp_path / "model.checkpoint").is_dir()
+    loaded = Ranker.load("~/model", joins=old.joins, epochs=3)
+    assert np.array_equal(loaded.fit(rows).predict(rows), old.predict(rows))
+    new = Ranker(init_from="~/model", epochs=1).fit(rows, eval_set=rows)
+    assert new.predictor_.model.features.describe() == old.predictor_.model.features.describe()
+
+
+def test_a_loaded_ranker_asks_for_its_function_to_train_again(tmp_path):
+    def small(model, inputs, widths, *, dim=1, unit=None):
+        return model.FC(inputs.embed(dim).flat(), 1)
+
+    old = Ranker(small, options={"dim": 3, "unit": object()}, label="y", epochs=1).fit(table())
+    old.predictor_.save(tmp_path / "model")
+    with pytest.raises(ModelError, match=r"Ranker.load\(folder, model=small\)"):
+        Ranker.load(tmp_path / "model").fit(table())
+    again = Ranker.load(tmp_path / "model", model=small, epochs=1).fit(table())
+    assert np.array_equal(again.predict(table()), old.predict(table()))

@@ -173,3 +173,15 @@ def test_the_default_gets_lighter_on_more_rows():
 def test_mistakes(settings, kind, message):
     with pytest.raises(kind, match=message):
         Ranker(label="click", **settings).fit(parity(100, 0))
+
+
+def test_items_met_in_training_are_no_rivals_unless_they_recur():
+    pairs = [{"user": f"u{u}", "item": f"i{(u + step) % 5}"} for step in (0, 1, 2) for u in range(5)]
+    train, valid = pairs[:10] * 2, pairs[10:]
+    ranker = Ranker("two_tower", options={"item": ["item"], "dim": 4}, epochs=2).fit(train, eval_set=valid)
+    unmet = [{"user": f"u{u}", "item": f"i{(u + step) % 5}"} for u in range(5) for step in (2, 3, 4)]
+    scores = ranker.predict(unmet).reshape(5, 3)
+    assert ranker.progress_.monitor == "new_item_loss"
+    wanted = np.mean(np.log(np.exp(scores).sum(1)) - scores[:, 0])
+    assert ranker.metrics_["new_item_loss"] == pytest.approx(wanted, abs=1e-5)
+    assert ranker.fit(train, eval_set=pairs[9:]).progress_.monitor == "retrieval_loss"
