@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from layermodel.core import NetDef, OperatorDef
-from layermodel.core.tracing import input_names, trace
-from layermodel.core.wire import Message, arguments_of, make_argument
+from layermodel.core.tracing import trace
+from layermodel.core.wire import Message, arguments_of, input_names, make_argument
 from layermodel.graph import Array
 from layermodel.runtime.array import ArrayExecutable
 from layermodel.serving.pruning import nested_nets, pruned

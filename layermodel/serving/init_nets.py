@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from itertools import takewhile
 
 from layermodel.core import Net
-from layermodel.core.tracing import input_names
-from layermodel.core.wire import Message
+from layermodel.core.wire import Message, input_names
 from layermodel.errors import ModelError
 from layermodel.graph import Array
 from layermodel.runtime.program import Program

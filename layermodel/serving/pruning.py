@@ -29,16 +29,22 @@ def anonymised(net: Message) -> Message:
     """A copy that says nothing of the machine it was made on: no source lines, and no devices."""
     copy = NetDef()
     copy.CopyFrom(net)
-    nets = [copy]
-    for inner in nets:
+    for inner in with_bodies(copy):
         for owner in (inner, *inner.op):
             for field in ("device_type", "device_id", "node_name", "numa_node_id", "extra_info"):
                 if owner.HasField("device_option"):
                     owner.device_option.ClearField(field)
         for op in inner.op:
             op.ClearField("debug_info")
-            nets.extend(nested_nets(op))
     return copy
+
+
+def with_bodies(net: Message) -> list[Message]:
+    """The net, and the bodies of its control-flow operators at any depth."""
+    nets = [net]
+    for inner in nets:
+        nets.extend(body for op in inner.op for body in nested_nets(op))
+    return nets
 
 
 def nested_nets(op: Message) -> list[Message]:

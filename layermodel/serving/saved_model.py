@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any
 from layermodel import schema, workspace
 from layermodel.core import Net, NetDef
 from layermodel.core.fields import Field
-from layermodel.core.tracing import input_names
-from layermodel.core.wire import Message
+from layermodel.core.wire import Message, input_names
 from layermodel.errors import ArgumentError, FormatError, ModelError, did_you_mean
 from layermodel.graph import Array
 from layermodel.ops import OPERATORS
@@ -22,7 +21,7 @@ from layermodel.serving import checking
 from layermodel.serving.folding import fold
 from layermodel.serving.leaves import Batch, Leaf, flat_record, leaves_of
 from layermodel.serving.parsing import parsed
-from layermodel.serving.pruning import anonymised, pruned
+from layermodel.serving.pruning import anonymised, pruned, with_bodies
 from layermodel.serving.storage import MANIFEST, TENSORS, FolderFormat, PathLike, require_finite
 
 if TYPE_CHECKING:
@@ -235,7 +234,7 @@ def as_net_def(net: Net | Message | bytes) -> Message:
 
 def require_known_operators(net: Message, source: object) -> None:
     """One error for all the operators that a stored net cannot use."""
-    types = {op.type for op in net.op}
+    types = {op.type for inner in with_bodies(net) for op in inner.op}
     if unstorable := sorted(types & _UNSTORABLE):
         raise FormatError(
             f"{source} uses the operator {unstorable[0]}, but a stored model holds no code. "

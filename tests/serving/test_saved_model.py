@@ -197,9 +197,13 @@ def test_a_link_out_of_the_folder_is_refused(folder, tmp_path):
 @pytest.mark.parametrize(
     ("type", "message"), [("Python", "holds no code"), ("Sigmoit", "Did you mean 'Sigmoid'")]
 )
-def test_operators_that_cannot_be_stored_are_refused(model, folder, type, message):
+@pytest.mark.parametrize("depth", [0, 2])
+def test_operators_that_cannot_be_stored_are_refused(model, folder, type, message, depth):
     def retyped(net):
-        net.op[-1].type = type
+        op = net.op[-1]
+        for _ in range(depth):
+            op = op.arg.add(name="body").n.op.add(type="Relu")
+        op.type = type
         return net
 
     rewrite(folder, net=retyped)
