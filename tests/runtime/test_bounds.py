@@ -64,10 +64,10 @@ def test_products_that_skip_zeros_stay_inside_their_inputs(rows):
     def products(x, w, y):
         return [ops.relu(x) @ w, ops.transpose(ops.relu(x)) @ y]
 
-    x, w, y = (np.ones(shape, np.float32) for shape in ((70, 35), (35, 101), (70, 101)))
+    x, w, y = (np.ones(shape, np.float32) for shape in ((70, 67), (67, 101), (70, 101)))
     compiled, _ = executables(products, x, w, y, fixed=[1])
     forward, gradient = compiled.run_kernels((fenced(x[:rows]), fenced(w), fenced(y[:rows]))).values()
-    assert (forward == 35).all()
+    assert (forward == 67).all()
     assert (gradient == rows).all()
 
 

@@ -14,6 +14,7 @@ from layermodel.ops.primitives.random import keys_from
 from layermodel.runtime.cpu.codegen.target import target
 from layermodel.runtime.cpu.codegen.vector_math import FUNCTIONS
 from layermodel.runtime.cpu.kernels import bfloat16
+from layermodel.runtime.cpu.kernels.sparse_matmul import SparseProduct, paying_columns
 from tests.runtime.graphs import both, executables
 
 SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 1, -1, 1e-42, 1e-30, 88.7, 89, -87, -103, 3e38, 0.25, 0.6]
@@ -80,10 +81,10 @@ def test_matrix_products(rows, depth, columns):
 
 def rectified_products(x, w, y):
     hidden = ops.relu(x)
-    return [ops.relu(hidden @ w - 1), ops.transpose(hidden) @ y]
+    return [ops.relu(hidden @ w - y), ops.transpose(hidden) @ y]
 
 
-@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 32, 64), (131, 77, 100), (300, 1100, 203)])
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 64, 64), (131, 77, 100), (300, 1100, 203)])
 @pytest.mark.parametrize("spoilt", [None, np.inf, np.nan])
 def test_products_that_skip_zeros(rows, depth, columns, spoilt):
     rng = np.random.default_rng(0)
@@ -94,6 +95,22 @@ def test_products_that_skip_zeros(rows, depth, columns, spoilt):
         np.testing.assert_allclose(got, wanted, atol=3e-4)
     for got, wanted in both(lambda x, y: rectified_products(x, ops.constant(w), y), x, y):
         np.testing.assert_allclose(got, wanted, atol=3e-4)
+
+
+@pytest.mark.skipif(not paying_columns(512), reason="no product skips zeros on this processor")
+def test_only_a_relu_makes_a_product_skip_zeros():
+    x, w = np.ones((5, 64), np.float32), np.ones((64, 128), np.float32)
+
+    def skips(left):
+        compiled, _ = executables(lambda x, w: left(x) @ w, x, w, fixed=[1])
+        return any(isinstance(call.kernel, SparseProduct) for call in compiled.segments[0].plan.calls)
+
+    def dropout(x):
+        return ops.where(x < 0.9, x * 1.1, 0)
+
+    assert skips(lambda x: dropout(ops.relu(x)))
+    assert skips(lambda x: ops.where(ops.relu(x) > 0, x, 0))
+    assert not skips(dropout)
 
 
 def test_the_elementwise_primitives_have_kernels():

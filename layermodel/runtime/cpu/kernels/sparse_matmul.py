@@ -17,15 +17,22 @@ from layermodel.runtime.cpu.kernels.body import Body, Emitter, Lanes
 
 _PATCH_BYTES = 24 << 10
 _VECTORS = 8  # with fewer sums, each multiply-add would wait for the one before
+_NARROW = 3  # vectors
 
 
 def panel_width() -> int:
     return _VECTORS * target().lanes
 
 
-def pays(columns: int) -> bool:
-    """A narrow panel takes nearly as long as a whole one. Only 256-bit vectors have been timed."""
-    return target().lanes == 8 and columns >= panel_width() and 3 * (-columns % panel_width()) <= columns
+def paying_columns(columns: int) -> int:
+    """How many of the first columns gain by skipping. Only 256-bit vectors have been timed.
+
+    A narrow last panel takes nearly as long as a whole one, so it is left to the tiled product.
+    """
+    if target().lanes != 8 or columns < panel_width():
+        return 0
+    rest = columns % panel_width()
+    return columns if rest > _NARROW * target().lanes else columns - rest
 
 
 @dataclass(frozen=True)
@@ -84,14 +91,11 @@ class _Patches:
 
     def _mark_along_rows(self) -> None:
         """Set bit k of each row's word where A[row, k] is not zero."""
-        code, lanes = self.code, self.lanes
-        used = {k: code.first_lanes(self.count - k, lanes) for k in range(0, self.chunk, lanes)}
-        with code.loop(0, self.rows) as row:
-            a = self.a + row * self.product.a_stride
-            self.nonzeros[row] = sum(
-                (a + k * FLOAT.itemsize).load(FLOAT, lanes, mask).differs(0).as_bits() << k
-                for k, mask in used.items()
-            )
+        code, whole = self.code, self.count.equals(self.chunk)
+        for condition, mask in ((whole, None), (~whole, code.first_lanes(self.count, self.chunk))):
+            with code.when(condition), code.loop(0, self.rows) as row:
+                a = (self.a + row * self.product.a_stride).load(FLOAT, self.chunk, mask)
+                self.nonzeros[row] = a.differs(0).as_bits()
 
     def _mark_across_rows(self) -> None:
         code, lanes = self.code, self.lanes
@@ -123,9 +127,6 @@ class _Patches:
         with code.loop(0, self.rows) as row:
             saved = self.sums + row * product.sums_stride + number * self.step
             sums = {j: code.variable(code.number(0, FLOAT, lanes)) for j in masks}
-            with code.when(self.start > 0):
-                for j, total in sums.items():
-                    total.set((saved + j * FLOAT.itemsize).load(FLOAT, lanes))
             with code.when(row < self.chunk):
                 for line in range(0, self.step, CACHE_LINE):
                     (following + row * product.b_step + line).prefetch(locality=2)
@@ -138,6 +139,9 @@ class _Patches:
                 for j, total in sums.items():
                     right = (b_row + j * FLOAT.itemsize).load(FLOAT, lanes)
                     total.set(left.intrinsic("fmuladd", right, total.get()))
+            with code.when(self.start > 0):  # added last, so that a deep sum gathers less rounding error
+                for j, total in sums.items():
+                    total.set(total.get() + (saved + j * FLOAT.itemsize).load(FLOAT, lanes))
             finished = self.start + self.chunk >= self.depth
             with code.when(~finished):
                 for j, total in sums.items():
