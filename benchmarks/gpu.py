@@ -2,9 +2,9 @@
 
     python -m benchmarks.gpu [WORKLOAD...] [--batch N] [--bf16]
 
-Each workload runs at its own batch size and at 16,384, each contestant in a process of its own. The peers
-find their batches on the GPU already, check nothing and do not sum duplicate ids. layermodel's time includes
-feeding NumPy arrays and fetching the loss.
+Each workload runs at its own batch size and at 16,384, each contestant in a process of its own: first on
+batches that are on the GPU already, then on NumPy arrays. layermodel takes an array per feature, checks them,
+and fetches the loss and scores. The peers take joined arrays, check nothing and do not sum duplicate ids.
 """
 
 import argparse
@@ -24,14 +24,15 @@ import numpy as np
 from benchmarks import peers
 from benchmarks.workloads import EPSILON, HEADLINE, LEARNING_RATE, WORKLOADS, make_batches
 
-LARGE_BATCH, BATCHES, SECONDS = 16_384, 8, 0.4
+LARGE_BATCH, BATCHES, SECONDS = 16_384, 8, 0.25
 
 
 def layermodel_step(w, batches, bf16):
-    from layermodel import core
+    from layermodel import core, workspace
 
     with core.DeviceScope(core.DeviceOption(core.CUDA)):
-        return peers.layer_model_peer(w, batches, True, "layermodel", False, bf16)
+        step, inputs = peers.layer_model_peer(w, batches, True, "layermodel", False, bf16)
+    return step, [list(map(workspace.ResidentArray, arrays)) for arrays in inputs], step, inputs
 
 
 def torch_step(w, batches, bf16, device="cuda"):
@@ -80,10 +81,13 @@ def torch_step(w, batches, bf16, device="cuda"):
         bags = np.concatenate([np.repeat(np.arange(size) * tables + t, n) for t, n in enumerate(b.lengths)])
         real = (np.arange(most) < len(ids)).astype(np.float32)[:, None]
         # Padding repeats real ids with no weight, so that its atomic additions do not all meet in one row.
-        arrays = b.dense, np.resize(ids, most), np.resize(bags, most), real, b.label
-        return [torch.from_numpy(array).to(device) for array in arrays]
+        return b.dense, np.resize(ids, most), np.resize(bags, most).astype(np.int32), real, b.label
 
-    return step, [feed(b) for b in batches]
+    def upload(arrays):
+        return [torch.from_numpy(array).to(device, non_blocking=True) for array in arrays]
+
+    inputs = [feed(b) for b in batches]
+    return step, list(map(upload, inputs)), lambda arrays: step(upload(arrays)), inputs
 
 
 def jax_step(w, batches, bf16):
@@ -93,35 +97,45 @@ def jax_step(w, batches, bf16):
     if jax.default_backend() != "gpu":
         raise RuntimeError("This JAX has no GPU build.")
     jax.config.update("jax_default_matmul_precision", "highest")  # or float32 products would be TF32
-    return peers.jax_peer(w, batches, bf16)
+    step, inputs = peers.jax_peer(w, batches, bf16, waits=False)
+    return step, inputs, lambda arrays: step(jax.device_put(arrays)), jax.device_get(inputs)
 
 
 CONTESTANTS = {"layermodel": layermodel_step, "torch.compile": torch_step, "jax": jax_step}
 
 
 def measure(contestant, workload, size, bf16, profile, all_ready, gpu):
-    """Milliseconds per step, until the GPU is idle, since a step may return before its work is done."""
-    import torch
-
+    """Milliseconds per step, on batches that are on the GPU and on NumPy arrays."""
     try:
         w = WORKLOADS[workload]
-        step, inputs = CONTESTANTS[contestant](w, make_batches(w, BATCHES, size), bf16)
-        for item in inputs * 2:
-            step(item)
-        torch.cuda.synchronize()
+        step, inputs, *from_numpy = CONTESTANTS[contestant](w, make_batches(w, BATCHES, size), bf16)
+        seconds_per_step(step, inputs)
     finally:
         all_ready.wait()
     with gpu:
-        rounds, end = [], time.perf_counter() + SECONDS
-        while time.perf_counter() < end or len(rounds) < 3:
-            start = time.perf_counter()
-            for item in inputs * 2:
-                step(item)
-            torch.cuda.synchronize()
-            rounds.append((time.perf_counter() - start) / (2 * len(inputs)))
+        times = []
+        for run in ((step, inputs), from_numpy):
+            seconds_per_step(*run)
+            rounds, end = [], time.perf_counter() + SECONDS
+            while time.perf_counter() < end or len(rounds) < 3:
+                rounds.append(seconds_per_step(*run))
+            times.append(1e3 * statistics.median(rounds))
         if profile:
             write_timeline(step, inputs, profile / f"{workload}-{size}-{contestant}.txt")
-    return 1e3 * statistics.median(rounds)
+    return times
+
+
+def seconds_per_step(step, inputs):
+    """Until the GPU is idle, since a step may return before its work is done."""
+    import torch
+
+    start = time.perf_counter()
+    for item in inputs * 2:
+        result = step(item)
+    if hasattr(result, "block_until_ready"):
+        result.block_until_ready()
+    torch.cuda.synchronize()
+    return (time.perf_counter() - start) / (2 * len(inputs))
 
 
 def write_timeline(step, inputs, path):
@@ -186,16 +200,18 @@ def main():
     times = measure_all([(name, *pair) for pair in sized for name in names], args)
     precision = "bfloat16" if args.bf16 else "float32"
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, {precision}.")
-    print("Milliseconds per step, and times the faster peer.\n")
-    print("| workload | batch |", " | ".join(names), "|\n" + "|---" * (len(names) + 2) + "|")
-    for pair in sized:
-        found = {name: times[name, *pair] for name in names if (name, *pair) in times}
-        best = min((ms for name, ms in found.items() if name not in ours), default=None)
-        cells = {
-            name: f"{ms:.3f}" + (f" (**{best / ms:.2f}**)" if best and name in ours else "")
-            for name, ms in found.items()
-        }
-        print(f"| `{pair[0]}` | {pair[1]:,} |", " | ".join(cells.get(name, "failed") for name in names), "|")
+    for column, source in enumerate(["batches on the GPU", "NumPy batches"]):
+        print(f"\nMilliseconds per step on {source}, and times the faster peer.\n")
+        print("| workload | batch |", " | ".join(names), "|\n" + "|---" * (len(names) + 2) + "|")
+        for pair in sized:
+            found = {name: times[name, *pair][column] for name in names if (name, *pair) in times}
+            best = min((ms for name, ms in found.items() if name not in ours), default=None)
+            cells = [f"{found[name]:.3f}" if name in found else "failed" for name in names]
+            for i, name in enumerate(names):
+                cells[i] += (
+                    f" (**{best / found[name]:.2f}**)" if best and name in ours and name in found else ""
+                )
+            print(f"| `{pair[0]}` | {pair[1]:,} |", " | ".join(cells), "|")
 
 
 if __name__ == "__main__":

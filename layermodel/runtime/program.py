@@ -12,8 +12,8 @@ import numpy as np
 from layermodel.compiler.simplify import simplify
 from layermodel.core import CUDA, Net, NetDef
 from layermodel.core.blobs import Blob
-from layermodel.core.tracing import PRIVATE_RANDOM_STEP, input_names, trace
-from layermodel.core.wire import Message
+from layermodel.core.tracing import PRIVATE_RANDOM_STEP, trace
+from layermodel.core.wire import Message, input_names
 from layermodel.errors import DataError, ModelError, did_you_mean
 from layermodel.graph import Array, Graph, Size, Type, sizes
 from layermodel.graph.dataflow import ancestors
@@ -220,7 +220,7 @@ class _Variant:
         return accepts(self.graph, arrays + self._private, {}) and self._same_contents(arrays)
 
     def _same_contents(self, arrays: tuple[Array, ...]) -> bool:
-        return all(np.asarray(arrays[i]).tobytes() == array.tobytes() for i, array in self._baked.items())
+        return all(_contents(arrays[i]) == _contents(array) for i, array in self._baked.items())
 
     def _run(self, arrays: tuple[Array, ...]) -> Results | None:
         if not self._same_contents(arrays):
@@ -233,7 +233,13 @@ class _Variant:
         if results is None or not self._replaced:
             return results
         # These come back as inputs, so they must not lie in buffers that the next run writes.
-        return {**results, **{name: results[name].copy() for name in self._replaced}}
+        new = [name for name in self._replaced if not any(results[name] is array for array in arrays)]
+        return {**results, **{name: results[name].copy() for name in new}}
+
+
+def _contents(array: Array) -> object:
+    array = np.asarray(array)
+    return array.tolist() if array.dtype == STRING else array.tobytes()
 
 
 @contextmanager

@@ -19,7 +19,7 @@ class Resident:
     """A NumPy array and its copies on devices. A copy is brought up to date when it is asked for.
 
     It is no subclass of NumPy's array, so that nothing can reach old values through it: `np.asarray` and
-    every CPU executor get the newest ones.
+    every CPU executor get the newest ones. Unless `device` is None, its copy at `address` is up to date.
     """
 
     def __init__(self, array: Array) -> None:
@@ -31,6 +31,8 @@ class Resident:
         """Take new contents of the same type. The copies keep their addresses."""
         self._array, self.writable = array, array.flags.writeable
         self._fresh: set[Memory | None] = {None}  # None is the CPU
+        self.device: Memory | None = None
+        self.address = 0
 
     def read(self) -> Array:
         """The NumPy array, which the caller must not change."""
@@ -44,7 +46,7 @@ class Resident:
         """The NumPy array, which the caller may change until the next run."""
         array = self.read()
         if not copy:
-            self._fresh = {None}
+            self._fresh, self.device = {None}, None
         return np.array(array, dtype, copy=copy)
 
     def copy(self) -> Array:
@@ -55,10 +57,13 @@ class Resident:
         if device not in self._fresh:
             self._tensors[device] = device.upload(self.read(), self._tensors.get(device))
             self._fresh.add(device)
+        self.device, self.address = device, self._tensors[device].data_ptr()
         return self._tensors[device]
 
     def written_on(self, device: Memory) -> None:
         self._fresh = {device}
+        if self.device is not device:
+            self.device = None
 
 
 class Residents:

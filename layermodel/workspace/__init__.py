@@ -13,6 +13,7 @@ from layermodel.errors import LayerModelError, ModelError
 from layermodel.graph import Array
 from layermodel.workspace.inference import infer_shapes_and_types
 from layermodel.workspace.store import Workspace as Workspace
+from layermodel.workspace.store import resident_copy
 
 
 class _Blobs(Mapping[str, Array]):
@@ -51,6 +52,11 @@ def FeedBlob(name: Blob, arr: ArrayLike, device_option: Message = None) -> bool:
     """Store a copy of the array. Nets move it to the device that needs it."""
     _current.feed_blob(name, arr)
     return True
+
+
+def ResidentArray(arr: ArrayLike) -> Array:
+    """A copy of an array that is fed many times. `FeedBlob` shares it, and it crosses to a GPU only once."""
+    return resident_copy(arr)
 
 
 def FetchBlob(name: Blob) -> Array:

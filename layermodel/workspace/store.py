@@ -1,6 +1,6 @@
 """One workspace: its blobs, and the nets created on them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -15,7 +15,7 @@ from layermodel.graph import Array
 from layermodel.ops.data_types import data_type_for_dtype
 from layermodel.ops.primitives.libraries import aligned_copy
 from layermodel.runtime.program import Program, as_blob
-from layermodel.runtime.resident import Residents
+from layermodel.runtime.resident import Resident, Residents
 
 _SMALL = 1 << 16  # bytes; below this, aligning a copy costs more than it saves
 _NUMBER_TYPES = frozenset(map(np.dtype, "?bBhHiIlLqQefd"))
@@ -25,9 +25,7 @@ class _CreatedNet:
     def __init__(self, program: Program) -> None:
         self.program = program
         names = program.inputs
-        self.read: Callable[[Mapping[str, Any]], tuple[Any, ...]] = (
-            itemgetter(*names) if len(names) > 1 else lambda blobs: tuple(blobs[name] for name in names)
-        )
+        self.read, self.read_lasting = _reader(names), _reader(program.lasting)
         reason = f"was fused away in net {program.net.name!r}. List it in CreateNet(net, keep=[...])."
         self.dropped = dict.fromkeys(set(program.written) - {*program.outputs, *names}, reason)
         self.results: Mapping[str, Array] = {}
@@ -47,6 +45,8 @@ class Workspace:
         key = name._name if type(name) is BlobReference else str(name)  # spares a call on the hot path
         if type(value) is np.ndarray and value.nbytes < _SMALL and value.dtype in _NUMBER_TYPES:
             self._blobs[key] = value.copy()
+        elif type(value) is Resident:
+            self._blobs[key] = value
         else:
             self._blobs[key] = aligned_copy(_as_array(key, value))
         if self._marked and key in self._marked.dropped:
@@ -102,8 +102,8 @@ class Workspace:
     def _run(self, created: _CreatedNet) -> None:
         program, blobs = created.program, self._blobs
         try:
-            for name in program.lasting:
-                blobs[name] = self._residents.hold(name, blobs[name])
+            if program.lasting and np.ndarray in map(type, created.read_lasting(blobs)):
+                blobs.update({name: self._residents.hold(name, blobs[name]) for name in program.lasting})
             arrays = created.read(blobs)
         except KeyError:
             self._check_inputs(program)
@@ -133,6 +133,14 @@ class Workspace:
                     name, "does not exist. Feed the inputs and run the init net first."
                 )
                 raise ModelError(f"Net {program.net.name!r} reads the blob {name!r}, which {why}") from None
+
+
+def resident_copy(value: ArrayLike) -> Resident:
+    return Resident(aligned_copy(_as_array("resident", value)))
+
+
+def _reader(names: Sequence[str]) -> Callable[[Mapping[str, Any]], tuple[Any, ...]]:
+    return itemgetter(*names) if len(names) > 1 else lambda blobs: tuple(blobs[name] for name in names)
 
 
 def _as_array(name: str, value: Any) -> Array:

@@ -6,6 +6,21 @@ import numpy as np
 import pytest
 
 
+def _teach_bfloat16(monkeypatch):
+    """The interpreter holds such numbers as their bits, and would multiply those."""
+    from triton.runtime.interpreter import InterpreterBuilder, TensorHandle, tl
+
+    def widened(x):
+        if x.dtype != tl.bfloat16:
+            return x
+        return TensorHandle((x.data.astype(np.uint32) << 16).view(np.float32), tl.float32)
+
+    dot = InterpreterBuilder.create_dot
+    monkeypatch.setattr(
+        InterpreterBuilder, "create_dot", lambda self, a, b, *rest: dot(self, widened(a), widened(b), *rest)
+    )
+
+
 def _select(request, monkeypatch):
     torch = pytest.importorskip("torch")
     torch.set_num_threads(1)  # its threads spin while other tests want the cores
@@ -21,6 +36,7 @@ def _select(request, monkeypatch):
         if torch.cuda.is_available() or not find_spec("triton"):
             pytest.skip("needs Triton, on a machine without a GPU")
         monkeypatch.setenv("TRITON_INTERPRET", "1")
+        _teach_bfloat16(monkeypatch)
     with np.errstate(all="ignore"):  # the interpreter also computes the lanes that are masked off
         yield request.param
 

@@ -87,6 +87,20 @@ def products():
     )
 
 
+def long_sums():
+    """Several programs share each of these, and no size is a multiple of a tile's."""
+
+    def add_up(x, y, deep, weight):
+        return [
+            ops.transpose(x) @ y,
+            ops.reduce_sum(x, 0),
+            ops.reduce_max(y),
+            ops.tanh(deep @ weight / 30 + 1),
+        ]
+
+    return sample(add_up, normal(300, 7), normal(300, 35), normal(5, 610), normal(610, 9), fixed=[3])
+
+
 def ragged_ids(rows, lengths, dtype=np.int64):
     ids = rows * np.random.default_rng(1).random(sum(lengths)) ** 5
     return ids.astype(dtype), np.int32(lengths)
@@ -138,7 +152,7 @@ SAMPLES = {np.dtype(t).name: partial(functions, t) for t in (np.float32, np.floa
 SAMPLES |= {
     f.__name__: f for f in (casts, random_numbers, reductions, products, maximum_pooling, distinct_ids)
 }
-SAMPLES["groups"] = groups
+SAMPLES |= {"groups": groups, "long_sums": long_sums}
 SAMPLES["update"] = lambda: sample(update, normal(40, 20), *ragged_ids(40, [3, 0, 70, 65, 64, 1]), fixed=[0])
 # Relative only, so that small results are held to their own size.
 TOLERANCES = {"float32": (1e-5, 0), "float64": (1e-12, 0)}

@@ -42,6 +42,8 @@ def test_random_graph(seed, kernels):
         ([0, 1, 1 << 32], [1, 2], "holds id 4294967296"),
         ([0, 1, 2], [1, 1 << 30], "adds up to 1073741825"),
         ([0, 1, 2], [4, -1], "holds the length -1"),
+        ([0, 1, 2], [1, 1], "adds up to 2"),
+        ([0, 1, 2], [], "adds up to 0"),
     ],
 )
 def test_bad_ids_and_lengths_are_never_read_through(ids, lengths, message, kernels):
@@ -52,6 +54,34 @@ def test_bad_ids_and_lengths_are_never_read_through(ids, lengths, message, kerne
         executable((table, np.int64(ids), np.int32(lengths)))
     assert (table == 1).all()
     assert_agrees(executable, graph, (table, *good))
+
+
+@pytest.mark.parametrize("shows_ids", [False, True])
+def test_several_tables_share_one_sort(shows_ids, kernels, monkeypatch):
+    monkeypatch.setattr(
+        pytest.importorskip("layermodel.runtime.cuda.kernels.grouping"), "_SORTED_BY_ONE_PROGRAM", 2
+    )
+
+    def update_both(a, b, ids_a, lengths_a, ids_b, lengths_b):
+        pooled = graphs.update(a, ids_a, lengths_a) + graphs.update(b, ids_b, lengths_b)
+        return pooled + [ops.unique(ids)[0] for ids in (ids_a, ids_b) if shows_ids]
+
+    ids = (np.int64([8, 2, 8, 0, 2]), np.int32([2, 3]), np.int64([5, 0, 5, 5, 1, 0]), np.int32([6, 0]))
+    arrays = graphs.normal(9, 4), graphs.normal(6, 4), *ids
+    graph = graphs.traced(update_both, *arrays, fixed=[0, 1])
+    executable = on_gpu(graph)
+    sorts = [b for b in executable.stages[0].whole.plan.reads if hasattr(b.kernel, "in_order")]
+    assert [(len(b.calls), b.kernel.in_order) for b in sorts] == [(2, shows_ids)]
+    assert_agrees(executable, graph, arrays)
+
+
+def test_float32_products_keep_float32s_precision(kernels):
+    a, b = graphs.normal(64, 512), graphs.normal(512, 32)
+    got, exact = (
+        on_gpu(graphs.traced(lambda a, b: [a @ b], a, b, fixed=[1]))((a, b))["y0"],
+        a.astype(float) @ b,
+    )
+    assert np.linalg.norm(got - exact) < 1e-6 * np.linalg.norm(exact)
 
 
 def test_nodes_without_a_kernel_run_between_those_that_have_one(kernels):
@@ -71,8 +101,10 @@ def test_every_kernel_compiles_for_sm_90(seeds, monkeypatch):
     command = [sys.executable, "-m", "tests.cuda.compile_kernels", *map(str, seeds)]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    fixed = {"offsets", "item_rows", "running_total", "sort_keys", "mark_groups", "write_groups"}
-    assert set(done.stdout.split()) == {"loop", *fixed}
+    assert set(done.stdout.split()) == {
+        *("mapping", "reduction", "pooling", "product", "offsets", "item_rows", "running_total"),
+        *("ids_as_keys", "first_positions_as_keys", "count_groups", "write_groups", "pass_numbers"),
+    }
 
 
 def test_arrays_of_other_types_are_declined(kernels):

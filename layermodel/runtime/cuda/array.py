@@ -14,8 +14,9 @@ from layermodel.graph import Array, Graph, Node, Value
 from layermodel.ops.primitives.sources import CONSTANT
 from layermodel.runtime.array import ArrayExecutable, Known
 from layermodel.runtime.cuda.coverage import runs_on_device
-from layermodel.runtime.cuda.devices import Device, Launch
+from layermodel.runtime.cuda.devices import Device
 from layermodel.runtime.cuda.libraries import matrix_axes, product
+from layermodel.runtime.cuda.tasks import Launch
 from layermodel.runtime.resident import Resident
 
 

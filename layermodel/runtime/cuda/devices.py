@@ -3,7 +3,7 @@
 import gc
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from importlib.util import find_spec
@@ -13,13 +13,16 @@ import torch
 
 from layermodel.errors import ModelError
 from layermodel.graph import Array
+from layermodel.runtime.cuda.tasks import Launch, Task, lanes, latest_first, launch_all
 
-Launch = Callable[[], object]
 _capturing = threading.Lock()  # CUDA allows no second capture during one, and no wait for a whole device
+_STREAMS = 6
 
 
 class Device:
     """PyTorch's CPU device, standing in for a GPU. It never shares memory with NumPy."""
+
+    compiles_kernels = False
 
     def __init__(self, place: torch.device) -> None:
         self.place = place
@@ -48,24 +51,38 @@ class Device:
         torch.from_numpy(out).copy_(tensor)
         return out
 
-    def mailbox(self, dest: Array) -> tuple[Array, Launch]:
-        """NumPy bytes, and a function that sends them to `dest`. Refill them only after a `download`."""
-        box = self.empty_bytes(len(dest))
-        return box.numpy(), partial(dest.copy_, box)
+    def pinned_bytes(self, count: int) -> Array:
+        """Memory of the CPU that kernels can read and write."""
+        return self.empty_bytes(count)
 
-    def record(self, launches: Sequence[Launch]) -> Launch:
-        """A function that repeats the launches, which have run before, on the same memory."""
-        return partial(launch_all, tuple(launches))
+    def marker(self) -> tuple[Launch, Launch]:
+        """A function that marks the work queued so far, and one that waits for it."""
+        return lambda: None, lambda: None
+
+    def run(self, tasks: Sequence[Task]) -> None:
+        with self.current():
+            for task in tasks:
+                launch_all(task.launches)
+
+    def record(self, tasks: Sequence[Task]) -> Launch:
+        """A function that repeats the tasks, which have run before, on the same memory.
+
+        Here each runs as late as it may, so that a missing dependency shows.
+        """
+        return partial(self.run, latest_first(tasks))
 
 
 class CudaDevice(Device):
+    compiles_kernels = True
+
     def __init__(self, place: torch.device) -> None:
         super().__init__(place)
-        self._copying, self._recording = (torch.cuda.Stream(place) for _ in range(2))  # type: ignore[no-untyped-call]
+        self._streams = [torch.cuda.Stream(place) for _ in range(_STREAMS)]  # type: ignore[no-untyped-call]
 
     @property
     def runs_kernels(self) -> bool:
-        return find_spec("triton") is not None  # PyTorch brings it along on Linux only
+        """PyTorch brings Triton along on Linux only."""
+        return find_spec("triton") is not None and torch.cuda.get_device_capability(self.place) >= (8, 0)
 
     @contextmanager
     def current(self) -> Iterator[None]:
@@ -75,33 +92,36 @@ class CudaDevice(Device):
     def empty_bytes(self, count: int) -> Array:
         return torch.empty(count, dtype=torch.uint8, device=self.place)
 
-    def mailbox(self, dest: Array) -> tuple[Array, Launch]:
-        """The bytes cross the bus while the last step's updates, which may read `dest`, are still running."""
-        box, landing = torch.empty(len(dest), dtype=torch.uint8, pin_memory=True), torch.empty_like(dest)
-        with _capturing:
-            torch.cuda.synchronize(
-                self.place
-            )  # queued work may still use the memory that `landing` was given
+    def pinned_bytes(self, count: int) -> Array:
+        return torch.empty(count, dtype=torch.uint8, pin_memory=True)
 
-        def send() -> None:
-            with torch.cuda.stream(self._copying):
-                landing.copy_(box, non_blocking=True)
-            torch.cuda.current_stream(self.place).wait_stream(self._copying)
-            dest.copy_(landing)
+    def marker(self) -> tuple[Launch, Launch]:
+        event = torch.cuda.Event()  # type: ignore[no-untyped-call]
+        return lambda: event.record(torch.cuda.current_stream(self.place)), event.synchronize
 
-        return box.numpy(), send
-
-    def record(self, launches: Sequence[Launch]) -> Launch:
-        graph = torch.cuda.CUDAGraph()
+    def record(self, tasks: Sequence[Task]) -> Launch:
+        """Tasks that do not wait for each other become branches of a CUDA graph, and run side by side."""
+        if not tasks:
+            return lambda: None
+        graph, (main, *others) = torch.cuda.CUDAGraph(), self._streams
         gc.collect()  # an old graph that was freed during the capture would spoil it
-        with _capturing, torch.cuda.graph(graph, stream=self._recording, capture_error_mode="thread_local"):
-            launch_all(launches)
+        with (
+            _capturing,
+            self.current(),
+            torch.cuda.graph(graph, stream=main, capture_error_mode="thread_local"),
+        ):
+            for stream in others:
+                stream.wait_stream(main)
+            done: dict[Task, torch.Event] = {}
+            for task, lane, awaited in lanes(tasks, len(self._streams)):
+                with torch.cuda.stream(stream := self._streams[lane]):
+                    for earlier in awaited:
+                        stream.wait_event(done[earlier])
+                    launch_all(task.launches)
+                    done[task] = stream.record_event()
+            for stream in others:
+                main.wait_stream(stream)
         return graph.replay
-
-
-def launch_all(launches: Sequence[Launch]) -> None:
-    for launch in launches:
-        launch()
 
 
 @cache

@@ -1,113 +1,127 @@
 """Turns a graph into launches: the CPU's fusion and lowering, then equal, independent calls side by side."""
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from functools import partial
 
-from layermodel.compiler.schedule import Access, Argument, Call, dependencies, estimate
-from layermodel.compiler.views import Buffer, View
-from layermodel.graph import Dim, Graph, Node, Size
+from layermodel.compiler.schedule import Argument, Call, dependencies, estimate
+from layermodel.compiler.views import Buffer, View, allocate
+from layermodel.graph import Dim, Graph, Size, Type
 from layermodel.runtime.cpu.kernels import ragged as cpu_ragged
 from layermodel.runtime.cpu.kernels.body import Address, Body, Operand, Step
 from layermodel.runtime.cpu.kernels.loop import Loop
 from layermodel.runtime.cpu.kernels.transpose import Transpose
-from layermodel.runtime.cpu.loop_calls import BodyBuilder
 from layermodel.runtime.cpu.lowering import lower
 from layermodel.runtime.cpu.storage import Storage
-from layermodel.runtime.cuda.kernels import ragged
-from layermodel.runtime.cuda.kernels.arguments import FIRST_SIZE, Kernel
+from layermodel.runtime.cuda.kernels import grouping, ragged
+from layermodel.runtime.cuda.kernels.arguments import VECTOR, Kernel
 from layermodel.runtime.cuda.kernels.loop import loop_kernel
-from layermodel.runtime.cuda.libraries import matrix_axes
+from layermodel.runtime.cuda.kernels.product import Product, product_call, product_kernel
+from layermodel.runtime.cuda.ordering import unordered_groups
 
+FAILED, ZERO, FIRST_SIZE = range(3)
 _WORD = 8
-_HASH_TABLE = 3  # the argument of GroupIds that only the CPU needs
+_HASH_TABLE, _GROUP_OF_EACH = 3, 5  # arguments of GroupIds
+_LONGEST_EPILOGUE = 12  # operations; each takes a tile of registers
 
 
 @dataclass(eq=False)
-class Product:
-    """A matrix product, which the device's own library works out."""
-
-    a: View
-    b: View
-    out: View
+class Batch:
+    kernel: Kernel
+    calls: list[Call] = field(default_factory=list)
+    after: dict["Batch", None] = field(default_factory=dict)
 
 
-class Batch(NamedTuple):
-    kernel: Kernel | Product
-    calls: list[Call]
+class _Layout(Storage):
+    def padded(self, type: Type) -> View:
+        """Weights' gradients stay dense, so that one kernel checks them all and one applies them."""
+        view = allocate(type)
+        assert view.buffer is not None
+        if isinstance(view.buffer.rows, int) or view.buffer.stride < VECTOR:
+            return view
+        view.buffer.stride += -view.buffer.stride % VECTOR
+        return replace(view, strides=(view.buffer.stride, *view.strides[1:]))
 
 
 class Plan:
-    """`reads` check and compute; `writes` then update the state.
+    """`reads` check and compute; `writes` then update the state. The outputs may be written `to_host`.
 
-    `slots` gives each symbolic size its place in the buffer `numbers`. `bounds` has the sizes that a run
-    finds out, each with one that it cannot exceed.
+    The buffer `numbers` has all that changes from step to step: the failure flag, a slot for each symbolic
+    size, and one for each input's address. `bounds` has the sizes that a run finds out, each with one that
+    it cannot exceed.
     """
 
-    def __init__(self, graph: Graph) -> None:
-        storage = lower(graph, fits_epilogue=lambda product, group: False, product_call=_product_call)
+    def __init__(self, graph: Graph, precision: str, to_host: bool) -> None:
+        storage = lower(
+            graph,
+            lambda product, group: len(group.nodes) <= _LONGEST_EPILOGUE,
+            partial(product_call, bfloat16=precision == "bfloat16"),
+            _Layout,
+        )
         self.inputs, self.outputs = storage.inputs, list(storage.outputs.values())
-        batches = _batches(storage.calls)
+        if to_host:
+            self.outputs = [storage.copy(storage.views[x], allocate(x.type)) for x in graph.outputs.values()]
+        self.on_host = {view.buffer for view in self.outputs if to_host}
+        batches = _batches(storage.calls, unordered_groups(graph))
         self.reads = [batch for batch in batches if not batch.calls[0].writes_state]
         self.writes = [batch for batch in batches if batch.calls[0].writes_state]
         calls = [call for batch in batches for call in batch.calls]
         self.bounds = {call.measures: call.arguments[0].offset for call in calls if call.measures is not None}
-        used: list[View | Argument] = [
-            *self.outputs,
-            *(argument for call in calls for argument in call.arguments),
-        ]
-        self.buffers = list(dict.fromkeys(item.buffer for item in used if item.buffer))
+        used: list[View | Argument] = [*self.outputs, *(x for call in calls for x in call.arguments)]
+        buffers = dict.fromkeys(item.buffer for item in used if item.buffer)
+        self.used_inputs = [slot for slot, view in enumerate(self.inputs) if view.buffer in buffers]
+        given = [self.inputs[slot].buffer for slot in self.used_inputs]
+        self.buffers = [buffer for buffer in buffers if buffer not in given]
         needed: list[Size] = [
             size for call in calls for size in (call.rows, *(x.offset for x in call.arguments))
         ]
         needed += [buffer.rows for buffer in self.buffers]
         symbolic = dict.fromkeys(size for size in needed if isinstance(size, Dim))
         self.slots: dict[Size, int] = {size: slot for slot, size in enumerate(symbolic, FIRST_SIZE)}
-        self.numbers = Buffer(FIRST_SIZE + len(self.slots), _WORD)
+        self.address_slots = {buffer: slot for slot, buffer in enumerate(given, FIRST_SIZE + len(self.slots))}
+        self.numbers = Buffer(FIRST_SIZE + len(self.slots) + len(given), _WORD)
         for call in calls:
             if call.measures is not None:
                 call.arguments.append(Argument(self.numbers, _WORD * self.slots[call.measures]))
-        products = [batch.kernel for batch in batches if isinstance(batch.kernel, Product)]
-        exact = (size for p in products for view in (p.a, p.b, p.out) for size in (view.offset, *view.shape))
-        self.product_sizes = list(dict.fromkeys(size for size in exact if isinstance(size, Dim)))
 
 
-def _product_call(storage: Storage, node: Node, epilogue: BodyBuilder) -> Call:
-    (a, b), out = map(storage.plain, node.inputs), storage.destination(node.outputs[0])
-    product = Product(*map(View.transposed, (a, b, out), matrix_axes(node)))
-    arguments = [Argument(view.buffer, view.offset) for view in (a, b, out)]
-    return Call(product, 1, arguments, [Access(a), Access(b)], [Access(out)], 0, storage.origin)
-
-
-def _batches(calls: list[Call]) -> list[Batch]:
-    """Each call joins the earliest wave that it can, where all tables' like steps meet."""
+def _batches(calls: list[Call], unordered: set[Size]) -> list[Batch]:
+    """Each call joins the earliest wave that it can, where all tables' like steps meet. Checks come last."""
     wave: dict[Call, int] = {}
-    groups: dict[tuple[int, bool, Kernel | Product], Batch] = {}
-    for call, after in dependencies(calls).items():
-        wave[call] = max((wave[x] + 1 for x in after if x.writes_state == call.writes_state), default=0)
-        kernel, arguments = _translated(call)
-        batch = groups.setdefault((wave[call], call.writes_state, kernel), Batch(kernel, []))
-        batch.calls.append(replace(call, arguments=arguments))
+    batch_of: dict[Call, Batch] = {}
+    groups: dict[tuple[int, bool, Kernel], Batch] = {}
+    for call, earlier in dependencies(calls).items():
+        after = [other for other in earlier if other.writes_state == call.writes_state]
+        wave[call] = max((wave[other] + 1 for other in after), default=0) if call.writes else len(calls)
+        kernel, translated = _translated(call, unordered)
+        batch = batch_of[call] = groups.setdefault((wave[call], call.writes_state, kernel), Batch(kernel))
+        batch.calls.append(translated)
+        batch.after |= dict.fromkeys(batch_of[other] for other in after)
     return [groups[key] for key in sorted(groups, key=lambda key: key[0])]
 
 
-def _translated(call: Call) -> tuple[Kernel | Product, list[Argument]]:
-    kernel, arguments = call.kernel, list(call.arguments)
+def _translated(call: Call, unordered: set[Size]) -> tuple[Kernel, Call]:
+    kernel, call = call.kernel, replace(call, arguments=list(call.arguments))
     match kernel:
         case Loop():
-            return loop_kernel(kernel, call.rows == 1), arguments
-        case Transpose():
-            return loop_kernel(_copying_loop(kernel), False), [Argument(None), *arguments]
-        case cpu_ragged.Offsets() | cpu_ragged.RunningTotal():
-            return ragged.Scan(kernel.dtype, isinstance(kernel, cpu_ragged.Offsets)), arguments
-        case cpu_ragged.ItemRows():
-            return ragged.ItemRows(), arguments
-        case cpu_ragged.GroupIds():
-            count, limit = (estimate(argument.offset) for argument in arguments[:2])
-            narrow = kernel.dtype != "int64" or (kernel.limited and limit < 1 << 31)
-            arguments[_HASH_TABLE] = Argument(None)
-            return ragged.GroupIds(kernel.dtype, kernel.limited, narrow, count.bit_length() // 3), arguments
+            if isinstance(call.rows, int):  # so that weights of all shapes share a kernel
+                call.rows, kernel = call.rows * kernel.row_elements, replace(kernel, row_elements=1)
+            return loop_kernel(kernel, call), call
         case Product():
-            return kernel, arguments
+            return product_kernel(kernel, call), call
+        case Transpose():
+            call.arguments.insert(0, Argument(None))
+            return loop_kernel(_copying_loop(kernel), call), call
+        case cpu_ragged.Offsets() | cpu_ragged.RunningTotal():
+            return ragged.Scan(kernel.dtype, isinstance(kernel, cpu_ragged.Offsets)), call
+        case cpu_ragged.ItemRows():
+            call.arguments.append(Argument(None, call.writes[0].view.shape[0]))
+            return ragged.ItemRows(), call
+        case cpu_ragged.GroupIds():
+            in_order = call.measures not in unordered
+            for unused in (_HASH_TABLE,) if in_order else (_HASH_TABLE, _GROUP_OF_EACH):
+                call.arguments[unused] = Argument(None)
+            magnitude = estimate(call.arguments[0].offset).bit_length() // 3
+            return grouping.GroupIds(kernel.dtype, kernel.limited, in_order, magnitude), call
     raise NotImplementedError(f"The kernel {type(kernel).__name__} has no form for the GPU.")
 
 

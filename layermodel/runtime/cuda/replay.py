@@ -1,109 +1,118 @@
 """Runs a stretch of kernels: one copy in, one recorded launch, and one look at the failure flag."""
 
-import threading
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
-from operator import is_
+from operator import le
 
 import numpy as np
 
 from layermodel.graph import Array, Graph, sizes
 from layermodel.runtime.array import Known
 from layermodel.runtime.cuda.array import CheckFailed
-from layermodel.runtime.cuda.devices import Device, Launch, launch_all
+from layermodel.runtime.cuda.devices import Device
 from layermodel.runtime.cuda.frame import Frame
-from layermodel.runtime.cuda.kernels.arguments import FAILED, NOT_FAILED
-from layermodel.runtime.cuda.plan import Plan
-from layermodel.runtime.cuda.signature import evaluator
+from layermodel.runtime.cuda.kernels.arguments import VECTOR
+from layermodel.runtime.cuda.mailbox import Mailbox, size_class
+from layermodel.runtime.cuda.plan import FAILED, Plan
+from layermodel.runtime.cuda.signature import evaluator, picker
+from layermodel.runtime.cuda.tasks import Launch
 from layermodel.runtime.resident import Resident
-
-MOST_RECORDINGS = 8
-_MAILED, _COPIED = object(), object()  # how an input that has no lasting address gets one
-
-
-def size_class(size: int) -> int:
-    """The next of four steps per doubling, with an eighth to spare so that ragged batches stay in it."""
-    size += size // 8
-    step = 1 << max(size.bit_length() - 3, 0)
-    return size + -size % step
 
 
 class KernelSegment:
-    def __init__(self, graph: Graph, device: Device, precision: str) -> None:
-        self.graph, self._device, self._precision = graph, device, precision
-        self.plan = plan = Plan(graph)
+    """The GPU waits while `start` runs, so all that can be done later is."""
+
+    def __init__(self, graph: Graph, device: Device, precision: str, to_host: bool = False) -> None:
+        self.graph, self._device = graph, device
+        self.plan = plan = Plan(graph, precision, to_host)
         self._constants = {b: device.upload(b.array) for b in plan.buffers if b.array is not None}
-        used = set(plan.buffers)
-        self._inputs = [(slot, view) for slot, view in enumerate(plan.inputs) if view.buffer in used]
+        self._used = picker(plan.used_inputs)
         # A size that the run finds out is sent as its bound, which may be such a size itself.
         bounded = list(plan.slots)
         bounds = plan.bounds | {size + 1: most + 1 for size, most in plan.bounds.items()}  # of its offsets
         for _ in plan.bounds:
             bounded = [bounds.get(size, size) for size in bounded]
-        self._slots, self._product_sizes = evaluator(bounded), evaluator(plan.product_sizes)
+        self._sizes = evaluator(bounded)
         self._found = [
             (symbol, plan.slots[size]) for size in plan.bounds if (symbol := sizes.lone_symbol(size))
         ]
-        self._capacities = np.zeros(len(plan.slots), np.int64)
-        self._homes: list[object] = []
+        found = {symbol for symbol, _ in self._found}
+        self._late = [any(sizes.symbols(size) & found for size in view.shape) for view in plan.outputs]
+        if to_host and not any(self._late):
+            self._found = []
+        # A refused batch may read the first row of an input that has none.
+        self._no_rows = device.empty_bytes(
+            max((b.stride for b in plan.address_slots if b), default=0) + VECTOR
+        )
+        self._mailed: list[int] = []
+        self._mailbox = Mailbox(device, [], [])
+        self._mark, self._wait = device.marker()
         self.frame: Frame | None = None
-        self.recordings: dict[Hashable, tuple[Launch, Launch]] = {}
-        self._last_run: Hashable = None
-        self._this_run: Hashable = None
+        self.is_recorded = False
 
     def prepare(self, arrays: Sequence[Array], known: Known) -> tuple[Iterable[Array], Launch]:
         """Check and compute everything. Returns the outputs, and a function that writes the state."""
-        given = [arrays[slot] for slot, _ in self._inputs]
-        slots = np.array(self._slots(known), np.int64)
-        frame = self._frame_for(given, slots)
-        frame.send(slots, [array for array, home in zip(given, self._homes) if home is _MAILED])
-        for (_, view), array, home in zip(self._inputs, given, self._homes):
-            if home is _COPIED:
-                frame.tensor(view, known).copy_(array)
-        read, write = self._launchers(frame, known)
-        read()
-        numbers = self._device.download(frame.numbers).tolist()
-        if numbers[FAILED] != NOT_FAILED:
+        self.start(arrays, known)
+        return self.finish(known), self.write
+
+    def start(self, arrays: Sequence[Array], known: Known) -> None:
+        """Queue the checks and computing. `write` may follow at once: if a check fails it does nothing."""
+        device, given, needed = self._device, self._used(arrays), self._sizes(known)
+        addresses = [x.address if type(x) is Resident and x.device is device else 0 for x in given]
+        if 0 in addresses:
+            self._bring(given, addresses)
+        if self.frame is None or not all(map(le, needed, self.frame.capacities)):
+            self._grow(needed)
+        elif not self.is_recorded:  # a step that runs only once is not worth it
+            self._read, self.write = device.record(self.frame.reads), device.record(self.frame.writes)
+            self.is_recorded = True
+        assert self.frame is not None
+        self.frame.post(*needed, *addresses)
+        self._read()
+        self._mark()
+
+    def finish(self, known: Known) -> list[Array]:
+        assert self.frame is not None
+        frame, outputs = self.frame, self.plan.outputs
+        early = [None if late else frame.output(view, known) for view, late in zip(outputs, self._late)]
+        self._wait()
+        if frame.report[FAILED]:
             raise CheckFailed
-        known.update((symbol, numbers[slot]) for symbol, slot in self._found)
-        return [frame.tensor(view, known) for view in self.plan.outputs], partial(self._commit, write)
+        if self._found:
+            numbers = frame.report.tolist()
+            known.update((symbol, numbers[slot]) for symbol, slot in self._found)
+        return [frame.output(view, known) if x is None else x for view, x in zip(outputs, early)]
 
-    def _commit(self, write: Launch) -> None:
-        write()
-        self._last_run = self._this_run
+    def _bring(self, given: Sequence[Array], addresses: list[int]) -> None:
+        """Fill in the addresses that are missing."""
+        mailed, self._tensors = [], []
+        for slot in [slot for slot, address in enumerate(addresses) if not address]:
+            x = given[slot]
+            if type(x) is np.ndarray and x.size:
+                mailed.append(slot)
+                continue
+            x = x.on(self._device) if type(x) is Resident else x
+            x = self._no_rows if 0 in x.shape else x.contiguous()
+            self._tensors.append(x.clone() if x.data_ptr() % VECTOR else x)
+            addresses[slot] = self._tensors[-1].data_ptr()
+        if arrays := [given[slot] for slot in mailed]:
+            if mailed != self._mailed or not self._mailbox.fits(arrays):
+                before = dict(zip(self._mailed, self._mailbox.counts))
+                counts = [max(size_class(x.size), before.get(slot, 0)) for slot, x in zip(mailed, arrays)]
+                self._mailed, self._mailbox = mailed, Mailbox(self._device, [x.dtype for x in arrays], counts)
+            self._mailbox.send(arrays)
+            for slot, address in zip(mailed, self._mailbox.addresses):
+                addresses[slot] = address
 
-    def _frame_for(self, given: list[Array], slots: Array) -> Frame:
-        homes = [
-            x.on(self._device) if type(x) is Resident else _MAILED if type(x) is np.ndarray else _COPIED
-            for x in given
-        ]
-        if self.frame and all(map(is_, homes, self._homes)) and (slots <= self._capacities).all():
-            return self.frame
-        self.frame, self.recordings, self._last_run, self._homes = None, {}, None, homes
-        self._capacities = np.maximum(
-            self._capacities, np.array([size_class(n) for n in slots.tolist()], int)
+    def _grow(self, needed: list[int]) -> None:
+        before = self.frame.capacities if self.frame else [0] * len(needed)
+        self.frame, self.is_recorded = None, False
+        self._read = self.write = lambda: None  # frees the old frame before the new one is made
+        frame = Frame(
+            self.plan, self._device, list(map(max, map(size_class, needed), before)), self._constants
         )
-        views = [view for _, view in self._inputs]
-        lasting = {
-            v.buffer: x for v, x in zip(views, homes) if v.buffer and x is not _MAILED and x is not _COPIED
-        }
-        mailed = [view for view, home in zip(views, homes) if home is _MAILED]
-        self.frame = Frame(self.plan, self._device, self._capacities, self._constants | lasting, mailed)
-        return self.frame
-
-    def _launchers(self, frame: Frame, known: Known) -> tuple[Launch, Launch]:
-        """A step is recorded when it repeats the one before, which has compiled all that it needs."""
-        key = tuple(self._product_sizes(known))
-        self._this_run = key, threading.get_ident()
-        if key in self.recordings:
-            return self.recordings[key]
-        read, write = (
-            frame.launches(part, known, self._precision) for part in (self.plan.reads, self.plan.writes)
-        )
-        if self._last_run != self._this_run or len(self.recordings) == MOST_RECORDINGS:
-            return partial(launch_all, read), partial(launch_all, write)
-        self.recordings[key] = self._recorded(read), self._recorded(write)
-        return self.recordings[key]
-
-    def _recorded(self, launches: list[Launch]) -> Launch:
-        return self._device.record(launches) if launches else lambda: None
+        if self._device.compiles_kernels:
+            with self._device.current():
+                frame.compile()
+        self.frame = frame
+        self._read, self.write = (partial(self._device.run, tasks) for tasks in (frame.reads, frame.writes))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import chain
+from operator import itemgetter
 
 import numpy as np
 
@@ -10,6 +11,10 @@ from layermodel.runtime.array import Known
 from layermodel.runtime.resident import Resident
 
 _KINDS = frozenset({np.ndarray, Resident})
+
+
+def picker(slots: Sequence[int]) -> Callable[[Sequence[Array]], Sequence[Array]]:
+    return itemgetter(*slots) if len(slots) > 1 else lambda arrays: [arrays[slot] for slot in slots]
 
 
 def evaluator(wanted: Sequence[Size]) -> Callable[[Known], list[int]]:
@@ -29,16 +34,23 @@ class Signature:
         self._axes = [size if isinstance(size, int) else 0 for size in axes]
         self._varying = [i for i, size in enumerate(axes) if isinstance(size, Dim)]
         self._evaluate = evaluator([axes[i] for i in self._varying])
+        self._latest: tuple[object, Known] = None, {}
 
     def bind(self, arrays: Sequence[Array]) -> Known | None:
-        """The symbols' values, or None if the arrays do not fit."""
+        """The symbols' values, which the caller must not change, or None if the arrays do not fit."""
         if not _KINDS.issuperset(map(type, arrays)) or [array.dtype for array in arrays] != self._dtypes:
             return None
         shapes = [array.shape for array in arrays]
+        latest, known = self._latest
+        if shapes == latest:
+            return known
         if list(map(len, shapes)) != self._ranks:
             return None
         axes, wanted = list(chain.from_iterable(shapes)), self._axes.copy()
         known = {symbol: axes[i] for symbol, i in self._symbols.items()}
         for i, size in zip(self._varying, self._evaluate(known)):
             wanted[i] = size
-        return known if axes == wanted else None
+        if axes != wanted:
+            return None
+        self._latest = shapes, known
+        return known

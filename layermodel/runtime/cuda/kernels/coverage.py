@@ -2,9 +2,7 @@
 
 from collections.abc import Callable
 
-from layermodel.compiler.native_ops import GROUP_IDS, PRODUCTS
-from layermodel.compiler.segments import symbols_of
-from layermodel.graph import Graph, Node, sizes
+from layermodel.graph import Graph, Node
 from layermodel.ops.primitives import elementwise, indexing, reductions
 from layermodel.runtime.cpu import coverage
 from layermodel.runtime.cuda.kernels.maths import FUNCTIONS
@@ -12,18 +10,10 @@ from layermodel.runtime.cuda.kernels.maths import FUNCTIONS
 
 def kernel_test(graph: Graph) -> Callable[[Node], bool]:
     on_cpu = coverage.kernel_test(graph)
-    found_in_run = {
-        symbol
-        for node in graph.nodes
-        if node.op is GROUP_IDS
-        for symbol in sizes.symbols(node.outputs[0].shape[0])
-    }
 
     def has_kernel(node: Node) -> bool:
         if not on_cpu(node):
             return False
-        if node.op in PRODUCTS:  # the library is told its sizes before the run
-            return found_in_run.isdisjoint(symbols_of(node))
         if node.op is reductions.REDUCE:
             return bool(node.attrs["kind"] != "prod")
         if node.op is indexing.SCATTER_ADD:
