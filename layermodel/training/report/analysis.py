@@ -16,6 +16,8 @@ from layermodel.training.metrics import shortfall
 from layermodel.training.rows import ArrayRows
 
 _BINS = 10
+# Importance scores all rows again for each column, so a wide table gets fewer rows.
+_SHUFFLED_CELLS, _LEAST_SHUFFLED = 80_000, 250
 _SEGMENT_COLUMNS, _SEGMENT_VALUES, _LEAST_SEGMENT = 6, 8, 30
 
 
@@ -33,9 +35,10 @@ class Analysis:
         self._predictor, (self._spec, self._tasks) = predictor, scoring.described(predictor.model)
         self._chunks = list(open_source(sample).chunks())
         self._arrays, self.rows = predictor.convert(sample), len(sample)
+        self.shuffled_rows = min(max(_SHUFFLED_CELLS // len(self._spec.served), _LEAST_SHUFFLED), self.rows)
         targets = [scoring.targets_of(chunk, self._spec) for chunk in self._chunks]
         self._targets = {name: np.concatenate([part[name] for part in targets]) for name in targets[0]}
-        self._columns = self._scored(self._arrays)
+        self._columns = self._scored(self._arrays) | self._targets
         self.metrics = scoring.measure(self._tasks, self._columns)
 
     def calibration(self) -> Iterator[tuple[str, Array, Array]]:
@@ -58,14 +61,19 @@ class Analysis:
 
     def importance(self) -> dict[str, float]:
         """How much worse the first metric gets when each column is shuffled between rows; largest first."""
-        name, base = next(iter(self.metrics.items()))
-        order = np.random.default_rng(0).permutation(self.rows)
-        shuffled, found = ArrayRows(self._predictor.model.inputs, self._arrays).take(order), {}
+        order = np.random.default_rng(0).permutation(self.rows)[: self.shuffled_rows]
+        rows, inputs = np.sort(order), ArrayRows(self._predictor.model.inputs, self._arrays)
+        in_place, shuffled, found = inputs.take(rows), inputs.take(order), {}
+        targets = {key: column[rows] for key, column in self._targets.items()}
+
+        def measured(arrays: list[Array]) -> Metrics:
+            return scoring.measure(self._tasks, self._scored(arrays) | targets)
+
+        name, base = next(iter(measured(in_place).items()))
         for feature in self._spec.served:
             own = [leaf.column == feature.name for leaf in self._spec.inputs]
-            arrays = [moved if mine else kept for mine, moved, kept in zip(own, shuffled, self._arrays)]
-            metric = scoring.measure(self._tasks, self._scored(arrays))[name]
-            found[feature.name] = shortfall(name, metric) - shortfall(name, base)
+            arrays = [moved if mine else kept for mine, moved, kept in zip(own, shuffled, in_place)]
+            found[feature.name] = shortfall(name, measured(arrays)[name]) - shortfall(name, base)
         return dict(sorted(found.items(), key=lambda item: -item[1]))
 
     def segments(self, columns: list[str]) -> dict[str, list[Segment]]:
@@ -86,7 +94,7 @@ class Analysis:
         return found
 
     def _scored(self, arrays: list[Array]) -> dict[str, Array]:
-        return dict(self._predictor.run(arrays).items()) | self._targets
+        return dict(self._predictor.run(arrays).items())
 
     def _of(self, rows: Array) -> Metrics:
         return scoring.measure(self._tasks, {name: column[rows] for name, column in self._columns.items()})

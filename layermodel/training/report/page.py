@@ -103,8 +103,9 @@ def _findings(analysis: Analysis) -> Iterator[Element]:
     yield _tag("h2", "Feature importance")
     yield _tag(
         "p",
-        f"How much worse {names[0]} gets on {sample} when one column is shuffled between them. Columns that "
-        f"carry the same information hide each other. {len(shown)} of {len(importance)} are shown.",
+        f"How much worse {names[0]} gets on {analysis.shuffled_rows:,} validation rows when one column is "
+        "shuffled between them. Columns that carry the same information hide each other. "
+        f"{len(shown)} of {len(importance)} are shown.",
     )
     bars = [
         Element("div", {"class": "bar", "style": f"width: {16 * max(0, x) / largest:.2f}rem"})
