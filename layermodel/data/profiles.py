@@ -162,8 +162,10 @@ def _mostly_pairs(items: Column) -> bool:
 
 def _sample(column: Column) -> list[str]:
     texts = column.texts()
-    rows = texts.distinct.take(texts.codes[:: max(len(texts) // (8 * _SAMPLE), 1)])
-    found: list[str] = rows.filter(pc.not_equal(rows, ""))[: 8 * _SAMPLE].to_pylist()
+    codes = texts.codes[:: max(len(texts) // (8 * _SAMPLE), 1)]
+    used, places = np.unique(codes, return_inverse=True)
+    rows = texts.distinct.take(used).to_numpy(zero_copy_only=False)[places].tolist()
+    found: list[str] = list(filter(None, rows))[: 8 * _SAMPLE]
     return found or [text for text in texts.distinct[:_SAMPLE].to_pylist() if text]
 
 

@@ -56,7 +56,8 @@ class Ranker(Settings):
         if self.__sklearn_is_fitted__():
             inheriting.require_function(self.model, self._model, "Ranker.load(folder, model={})")
         self.check()
-        settings, targets = copy.copy(self), Targets(y, group, sample_weight)
+        settings: Settings = copy.copy(self)
+        targets = Targets(y, group, sample_weight)
         vars(settings).update({name: x.item() for name, x in vars(self).items() if isinstance(x, np.generic)})
         source = open_source(X, joins=self.joined_tables(), **self._dialect)
         earlier = None if self.init_from is None else SavedModel.load(self.init_from)

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
+from layermodel.data.background import ahead
 from layermodel.data.chunks import Chunk
 from layermodel.data.limits import MAX_COLUMNS
 from layermodel.data.names import shown
@@ -43,14 +44,22 @@ class JsonLinesReader:
             yield Chunk(pa.table(arrays), self.name, chunk.rows, ".")
 
     def _chunks(self) -> Iterator[Chunk]:
-        done = 0
+        return (chunk for chunk in ahead(self._parse, self._numbered_blocks()) if chunk is not None)
+
+    def _numbered_blocks(self) -> Iterator[tuple[int, str]]:
+        first = 1
         for block in blocks(self._path):
-            lines = block.split("\n")[:-1]
-            filled = list(map(bool, map(str.strip, lines)))
-            numbers, done = np.flatnonzero(filled) + done + 1, done + len(lines)
-            if lines := list(compress(lines, filled)):
-                table = _parse_plain(block, lines) or self._parse_rows(zip(numbers, lines))
-                yield Chunk(table, self.name, numbers)
+            yield first, block
+            first += block.count("\n")
+
+    def _parse(self, numbered: tuple[int, str]) -> Chunk | None:
+        first, block = numbered
+        lines = block.split("\n")[:-1]
+        filled = list(map(bool, map(str.strip, lines)))
+        numbers, lines = np.flatnonzero(filled) + first, list(compress(lines, filled))
+        if not lines:
+            return None
+        return Chunk(_parse_plain(block, lines) or self._parse_rows(zip(numbers, lines)), self.name, numbers)
 
     def _parse_rows(self, numbered: Iterable[tuple[int, str]]) -> Any:
         rows, keys = [], set[str]()
