@@ -46,12 +46,13 @@ def _is_rectified(value: Value) -> bool:
 
 def sparse_call(storage: Storage, a: View, b: View, epilogue: BodyBuilder) -> Call:
     (rows, depth), columns, width = a.shape, int(b.shape[1]), sparse_matmul.panel_width()
-    packed, constant = isinstance(depth, int), b.buffer and b.buffer.array
+    packed, constant = isinstance(depth, int), b.buffer.array if b.buffer else None
     finite = constant is not None and bool(np.isfinite(constant).all())
     with storage.done_once_if_constant(b):
         b = in_panels(storage, b, width) if packed else with_adjacent_columns(storage, b)
     sums, nonzeros = allocate(Type(FLOAT, (rows, columns)), padded=True), allocate(Type(INT, (rows,)))
-    strides = *a.strides, b.strides[-2], b.strides[0] if packed else width * FLOAT.itemsize, sums.strides[0]
+    panel_stride = b.strides[0] if packed else width * FLOAT.itemsize
+    strides = a.strides[0], a.strides[1], b.strides[-2], panel_stride, sums.strides[0]
     kernel = SparseProduct(epilogue.body((0, 1)), columns, *strides, packed, finite)
     left, *room = (Argument(view.buffer, view.offset, view.strides[0]) for view in (a, sums, nonzeros))
     arguments = [Argument(None, depth), left, Argument(b.buffer, b.offset), *room, *epilogue.arguments()]
