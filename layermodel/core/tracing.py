@@ -13,7 +13,6 @@ from layermodel import ops
 from layermodel.core.backward import ForwardKey, GradientCall, forward_key
 from layermodel.core.scope import device_name
 from layermodel.core.wire import Message, arguments_of
-from layermodel.core.wire import input_names as input_names
 from layermodel.errors import LayerModelError, ModelError
 from layermodel.graph import Array, Graph, Node, Origin, Type, Value
 from layermodel.ops.autodiff import densify, differentiate

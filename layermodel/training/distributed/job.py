@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from layermodel.core import Net
-from layermodel.core.tracing import input_names
+from layermodel.core.wire import input_names
 from layermodel.errors import ModelError
 from layermodel.graph import Array
 from layermodel.model import LayerModelHelper
