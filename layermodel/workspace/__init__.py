@@ -45,6 +45,7 @@ _workspaces = {_current_name: _current}
 
 
 def current() -> Workspace:
+    """The workspace that this module's functions act on."""
     return _current
 
 
@@ -65,14 +66,17 @@ def FetchBlob(name: Blob) -> Array:
 
 
 def FetchBlobs(names: Iterable[Blob]) -> list[Array]:
+    """A copy of each blob."""
     return [FetchBlob(name) for name in names]
 
 
 def HasBlob(name: Blob) -> bool:
+    """Whether the blob can be fetched."""
     return _current.has_blob(name)
 
 
 def Blobs() -> list[str]:
+    """The blobs' names, sorted."""
     return _current.blob_names()
 
 
@@ -110,10 +114,12 @@ def RunNetOnce(net: Net | Message) -> bool:
 
 
 def RunOperatorOnce(operator: Message) -> bool:
+    """Run one operator without compiling it."""
     return RunOperatorsOnce([operator])
 
 
 def RunOperatorsOnce(operators: Iterable[Message]) -> bool:
+    """Run operators in order, without compiling them."""
     return RunNetOnce(NetDef(name="operators", op=operators))
 
 
@@ -125,6 +131,7 @@ def ResetWorkspace() -> bool:
 
 
 def SwitchWorkspace(name: str, create_if_missing: bool = False) -> None:
+    """Make another workspace the current one."""
     global _current, _current_name
     if name not in _workspaces and not create_if_missing:
         raise ModelError(f"There is no workspace {name!r}. Pass create_if_missing=True to make it.")
@@ -132,10 +139,12 @@ def SwitchWorkspace(name: str, create_if_missing: bool = False) -> None:
 
 
 def CurrentWorkspace() -> str:
+    """The current workspace's name."""
     return _current_name
 
 
 def Workspaces() -> list[str]:
+    """The names of all workspaces."""
     return list(_workspaces)
 
 
