@@ -1,6 +1,8 @@
 """Where rows and spare weights wait: in memory while they are few, and then in a temporary file."""
 
+import ctypes
 import os
+import platform
 import tempfile
 import threading
 from collections.abc import Iterable, Iterator
@@ -32,8 +34,9 @@ def _explaining_a_full_disk() -> Iterator[None]:
 
 def return_free_memory() -> None:
     """Allocators keep what one thread or library has freed, where the next cannot use it."""
-    for pool in pa.default_memory_pool(), pa.system_memory_pool():
-        pool.release_unused()
+    pa.default_memory_pool().release_unused()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def set_aside(array: Array) -> Array:

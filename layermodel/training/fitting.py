@@ -15,6 +15,7 @@ import numpy as np
 
 from layermodel import zoo
 from layermodel.data import Prepared, Source, matching_rows, open_source, prepare
+from layermodel.data.shelf import return_free_memory
 from layermodel.errors import ModelError
 from layermodel.model.summary import Summary
 from layermodel.serving import SavedModel
@@ -112,6 +113,7 @@ def fit(settings: Settings, source: Source, valid: Source | None, earlier: Saved
         met = None
         if architecture is zoo.two_tower and tasks[0].loss == "in_batch" and data.valid:
             met = MetPairs.find(data.features, options["item"], data.train, data.valid)
+        return_free_memory()
         trainer = Trainer(
             model,
             seed=settings.seed,

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator, MutableMapping, Sequ
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from layermodel.data.shelf import set_aside
+from layermodel.data.shelf import return_free_memory, set_aside
 from layermodel.errors import ModelError, NonFiniteError, did_you_mean
 from layermodel.graph import Array
 from layermodel.serving.storage import PathLike
@@ -58,6 +58,7 @@ class Loop:
             if progress.loss_rows:
                 self._check()
             self._save()
+        return_free_memory()  # the best weights now come back from their files
         for name, array in (self.now.best or self.now.average).items():
             copy_into(self.now.state, name, array)
         return progress
