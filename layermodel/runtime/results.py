@@ -7,7 +7,7 @@ from layermodel.graph import Array
 from layermodel.graph.types import DType
 from layermodel.ops.primitives.libraries import aligned_empty
 
-_WORTH_TAKING = 1 << 17  # bytes; a smaller array is sooner copied than replaced
+_WORTH_TAKING = 1 << 19  # bytes; a smaller array is sooner copied than replaced
 
 
 class Output(NamedTuple):
