@@ -8,7 +8,7 @@ import pytest
 from layermodel.graph import Primitive
 
 MODULES = """core instantiator interop interop.caffe2 interop.onnx interop.tensorflow layers model modifiers
-    nomnigraph ops optimizers regularizers schema"""
+    nomnigraph ops optimizers regularizers schema data training zoo serving"""
 
 
 def undocumented(name, exported):

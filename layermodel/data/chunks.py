@@ -26,12 +26,15 @@ class Chunk:
         return len(self.rows)
 
     def where(self, position: int) -> str:
+        """Words for a row's place, such as "train.csv, row 7", for a message."""
         return f"{self.source}, row {self.rows[position]}"
 
     def column(self, name: str) -> Column:
+        """The column of that name, in any letter case or spacing."""
         return self.columns([name])[0]
 
     def columns(self, names: Sequence[str]) -> list[Column]:
+        """As `column`, for several names."""
         found = match_columns(names, self.table.column_names, self.source)
         return [Column(self.table.column(name), name, self.where, self.decimal) for name in found]
 
@@ -40,6 +43,7 @@ class Chunk:
         return ["" if value is None else str(value) for value in self.column(name).array.to_pylist()]
 
     def filter(self, keep: Array) -> Chunk:
+        """The rows for which `keep` is true."""
         return (
             self
             if keep.all()

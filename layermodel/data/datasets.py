@@ -78,32 +78,28 @@ def _bytes_of(array: Array) -> Any:
 
 
 class Dataset:
-    """Encoded rows. `counts` are training rows' uses of each table row, and `label_means` are weighted."""
+    """Encoded rows. `counts` are training rows' uses of each table row."""
 
-    def __init__(
-        self, table_rows: int, labels: int, expected_rows: int, mixed: bool, whole_groups: bool
-    ) -> None:
+    def __init__(self, table_rows: int, expected_rows: int, mixed: bool, whole_groups: bool) -> None:
         self._expected_rows, self._mixed, self._whole_groups = expected_rows, mixed, whole_groups
         self._shelf = Shelf()
         self._parts: list[list[tuple[int, ...]]] = []  # pieces: the shelf number, then each array's length
         self._empty: dict[str, Array] = {}  # the arrays' names and types
         self._sizes: list[int] = []
         self._only_part: Block | None = None
-        self._label_sums, self._total_weight, self._open_bytes = np.zeros(labels), 0.0, 0
+        self._open_bytes = 0
         self.counts = np.zeros(table_rows * mixed, np.int64)
         self.checksum = 0
 
     def __len__(self) -> int:
         return sum(self._sizes)
 
-    @property
-    def label_means(self) -> Array:
-        return self._label_sums / (self._total_weight or 1)
-
     def add(self, block: Block) -> None:
+        """Take more encoded rows."""
         if not len(block):
             return
-        self._tally(block.arrays)
+        if self._mixed:
+            self._tally(block.arrays)
         self._empty = {name: array[:0].copy() for name, array in block.arrays.items()}
         size = sum(array.nbytes for array in block.arrays.values())
         if self._mixed or self._whole_groups:
@@ -169,6 +165,7 @@ class Dataset:
             start = max(start - len(sizes), 0)
 
     def close(self) -> None:
+        """Free the rows and their temporary file."""
         self._shelf.close()
         self._only_part = None
 
@@ -202,9 +199,6 @@ class Dataset:
         return Block(dict(zip(self._empty, arrays)))
 
     def _tally(self, arrays: dict[str, Any]) -> None:
-        for name, array in arrays.items() if self._mixed else ():
+        for name, array in arrays.items():
             if name in ("ids", "number_ids") or (name.startswith("lists:") and array.dtype == np.int64):
                 np.add.at(self.counts, array.ravel(), 1)
-        weight = arrays["weight"].astype(np.float64) if "weight" in arrays else np.ones(len(arrays["row"]))
-        self._label_sums += (weight[:, None] * arrays["labels"]).sum(0)
-        self._total_weight += weight.sum()

@@ -55,6 +55,7 @@ class Prepared:
         self.close()
 
     def close(self) -> None:
+        """Close every data set that was encoded here."""
         for dataset in self._datasets:
             dataset.close()
 
@@ -99,7 +100,7 @@ class Prepared:
             share = min(SAMPLE_ROWS, _SAMPLE_CELLS // chunk.table.num_columns) / rows
             return arrays, tuple(vars(chunk.filter(uniform(positions, 0, 4) < share).compacted()).values())
 
-        dataset = Dataset(self.features.rows, len(self.spec.labels), rows, training, self._whole_groups)
+        dataset = Dataset(self.features.rows, rows, training, self._whole_groups)
         self._datasets.append(dataset)
         for arrays, sample in filter(None, self._spread(encode, spool)):
             dataset.add(Block(arrays))

@@ -101,6 +101,7 @@ class Source:
 
     @property
     def columns(self) -> tuple[str, ...]:
+        """The names of all columns, with those joined or added."""
         joined = (name for table in self._joined for name in table.columns)
         return tuple(dict.fromkeys((*self.own_columns, *joined, *self._added)))
 
@@ -117,6 +118,7 @@ class Source:
         return source
 
     def joined(self, join: Join) -> Source:
+        """The same rows with the columns of one more table."""
         source = self._copy()
         source._joined = (*self._joined, _JoinedTable(join, self))
         check_columns(self.name, source.columns)

@@ -79,14 +79,17 @@ class FeatureSpec:
 
     @property
     def table_name(self) -> str:
+        """The shared table's name, or else the feature's own."""
         return self.table or self.name
 
     @property
     def is_hashed(self) -> bool:
+        """Whether values find their rows by a hash."""
         return self.buckets is not None and self.kind != "bucketed"
 
     @property
     def has_vocabulary(self) -> bool:
+        """Whether values find their rows by lookup."""
         return self.kind in ("number", "category", *LIST_KINDS) and not self.is_hashed
 
     @property
@@ -102,6 +105,7 @@ class FeatureSpec:
         return tuple(InputLeaf(self.name, f"{path}:{f}", f"{self.name}:{n}", t, ()) for f, n, t in parts)
 
     def note(self) -> str:
+        """The details that are printed beside the feature's kind."""
         parts = [f"of {listed(self.columns)}"] if self.columns else []
         if self.kind == "vector":
             parts.append(f"{self.width} wide")
@@ -132,6 +136,7 @@ class InputLeaf(NamedTuple):
 
     @property
     def blob(self) -> str:
+        """Its blob in the predict net."""
         return f"raw/{self.field}"
 
 
@@ -152,6 +157,7 @@ class LabelSpec:
         object.__setattr__(self, "classes", tuple(map(str, self.classes)))
 
     def note(self) -> str:
+        """The details that are printed beside the label's kind."""
         if self.kind == "binary":
             return f"positive: {listed(self.classes[-self.positives :])}"
         return listed(self.classes, 6) if self.classes else ""
@@ -203,6 +209,7 @@ class DataSpec:
         return self.by_name[name]
 
     def of_kind(self, *kinds: str) -> list[FeatureSpec]:
+        """The features of these kinds, in order."""
         return [feature for feature in self.features if feature.kind in kinds]
 
     def summary(self) -> list[tuple[str, str, str]]:
@@ -221,12 +228,14 @@ class DataSpec:
         return "\n".join(f"{name:{first}}  {kind:{second}}  {note}".rstrip() for name, kind, note in rows)
 
     def to_json(self) -> dict[str, Any]:
+        """As plain data, without the features' default values."""
         defaults = {field.name: field.default for field in fields(FeatureSpec)}
         features = [{k: v for k, v in asdict(f).items() if v != defaults[k]} for f in self.features]
         return asdict(self) | {"features": features}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> DataSpec:
+        """The spec that `to_json` was given. A damaged one is refused."""
         try:
             json.dumps(stored, ensure_ascii=False).encode()  # JSON can spell text that is not Unicode
             nested: dict[str, Any] = {

@@ -37,6 +37,7 @@ class UnknownCounter:
         self._present: Counter[str] = Counter()
 
     def add(self, chunk: Chunk) -> None:
+        """Count a chunk's values."""
         for feature, vocabulary in self._vocabularies.items():
             keys = key_leaf(feature, chunk.column(feature.name).leaves(feature))
             present = Vocabulary.of(_GAPS[feature.dtype]).ids(keys) == 0
@@ -44,6 +45,7 @@ class UnknownCounter:
             self._unknown[feature.name] += int((present & (vocabulary.ids(keys) == 0)).sum())
 
     def shares(self) -> dict[str, float]:
+        """By feature, the share of the values counted that were unknown."""
         return {name: self._unknown[name] / max(count, 1) for name, count in self._present.items()}
 
 

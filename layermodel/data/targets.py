@@ -24,6 +24,8 @@ _REQUIRED = "is a gap, but this column needs a value in every row. Fill it in, o
 
 
 class Targets(NamedTuple):
+    """What rows hold beside their features."""
+
     labels: Array  # float32 [B, labels]: 0 or 1, a class's position, or the number
     weight: Array | None  # float32 [B]
     group: Array | None  # int64 [B]: a 64-bit hash of the group's name

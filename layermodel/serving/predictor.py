@@ -47,6 +47,7 @@ class Outputs(list[Array]):
 
     @property
     def names(self) -> list[str]:
+        """The outputs' field names, in order."""
         return list(self._positions)[: len(self)]
 
     def items(self) -> list[tuple[str, Array]]:

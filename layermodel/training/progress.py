@@ -41,11 +41,13 @@ class Progress:
         return None if self.best_index is None else self.checks[self.best_index]
 
     def to_json(self) -> dict[str, Any]:
+        """As plain data, for a checkpoint."""
         checks = [vars(check) | {"metrics": metrics_to_json(check.metrics)} for check in self.checks]
         return asdict(self) | {"checks": checks}
 
     @staticmethod
     def from_json(data: dict[str, Any]) -> "Progress":
+        """The progress that `to_json` was given."""
         checks = [Check(**item | {"metrics": metrics_from_json(item["metrics"])}) for item in data["checks"]]
         return replace(Progress(**data), checks=checks)
 

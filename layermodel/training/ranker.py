@@ -137,6 +137,7 @@ class Ranker(Settings):
 
     @property
     def predictor_(self) -> Predictor:
+        """The trained model as a `Predictor`."""
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(_NOT_FITTED)
         if self._predictor is None:
@@ -149,9 +150,11 @@ class Ranker(Settings):
         return np.sort(self._classes())
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Every setting, by name."""
         return {name: getattr(self, name) for name in NAMES}
 
     def set_params(self, **settings: Any) -> Self:
+        """Change settings. `options__dim` changes one of the model's options."""
         nested = {
             key.removeprefix("options__"): settings.pop(key) for key in list(settings) if "options__" in key
         }

@@ -116,6 +116,7 @@ class Settings:
         zoo.find(self.model, None if self.init_from else self.options)
 
     def joined_tables(self) -> list[Join]:
+        """Each of `joins` as a `Join`."""
         for join in self.joins:
             if not isinstance(join, Join) and not (
                 isinstance(join, Mapping) and set(join) == {"table", "on"}

@@ -65,6 +65,7 @@ def find(architecture: str | Architecture, options: Mapping[str, Any] | None = N
 
 
 def name_of(function: Architecture) -> str:
+    """The name under which a model of this architecture is saved."""
     return getattr(function, "__name__", "custom")
 
 

@@ -33,10 +33,12 @@ class Recipe:
             )
 
     def dense_optimizer(self) -> AdamOptimizer:
+        """AdamW, for all but the tables."""
         rate = self.learning_rate
         return AdamOptimizer(rate, weight_decay=self.weight_decay, **self._policy(rate))
 
     def table_optimizer(self, speed: float = 1) -> AdagradOptimizer:
+        """Row-wise Adagrad at `speed` times `embedding_rate`."""
         rate = self.embedding_rate * speed
         return AdagradOptimizer(rate, epsilon=0, rowWise=True, initial_accumulator=0.01, **self._policy(rate))
 

@@ -42,6 +42,7 @@ class Task:
 
     @property
     def width(self) -> int:
+        """The number of outputs for each row."""
         return len(self.classes) if self.loss == "multiclass" else 1
 
     def add_loss(self, model: LayerModelHelper, z: Scalar, label: Scalar, others: Struct) -> Any:

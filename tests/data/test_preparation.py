@@ -67,11 +67,8 @@ def test_a_label_that_training_never_saw_is_refused():
 def test_weights_and_several_labels():
     columns = {"x": [1, 2, 3], "a": ["p", "q", "p"], "b": [0.5, 1, 2], "w": [2, 1, 1]}
     with prepare(columns, label=["a", "b"], positive={"A": "p"}, weight="w", valid_share=0) as data:
-        assert data.train.label_means.tolist() == [0.75, 1] and everything(data.train).weight.tolist() == [
-            2,
-            1,
-            1,
-        ]
+        assert everything(data.train).weight.tolist() == [2, 1, 1]
+        assert everything(data.train).labels.tolist() == [[1, 0.5], [0, 1], [1, 2]]
         assert [feature.name for feature in data.spec.features] == ["x"]
     with pytest.raises(DataError, match="row 2, column 'w': -1 is negative"):
         prepare(columns | {"w": [1, -1, 1]}, label="b", weight="w", valid_share=0)
