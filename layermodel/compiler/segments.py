@@ -24,7 +24,8 @@ class Segment:
 
 def partition(graph: Graph, has_kernel: Callable[[Node], bool]) -> list[Segment]:
     native = {node for node in graph.nodes if has_kernel(node)}
-    if len(native) == len(graph.nodes):
+    passed_on = [value for value in graph.outputs.values() if value.node is None]
+    if len(native) == len(graph.nodes) and all(map(_is_plain_data, passed_on)):
         return [Segment(graph, True)]
     level: dict[Node | None, int] = {None: 0}  # native nodes have odd levels
     carriers = {s: value for value in graph.inputs for size in value.shape if (s := sizes.lone_symbol(size))}
@@ -62,6 +63,11 @@ def partition(graph: Graph, has_kernel: Callable[[Node], bool]) -> list[Segment]
         if part.nodes:
             segments.append(Segment(part, number % 2 == 1))
     return segments[::-1]
+
+
+def _is_plain_data(value: Value) -> bool:
+    """Whether a kernel can copy it. One that copied strings would not count its references to them."""
+    return value.dtype.kind in "fiub" and all(isinstance(size, int) for size in value.shape[1:])
 
 
 def symbolic_sizes(node: Node) -> Iterator[Dim]:
