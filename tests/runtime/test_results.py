@@ -3,6 +3,7 @@ import sys
 import numpy as np
 
 from layermodel import core
+from layermodel.runtime.program import Program
 from layermodel.runtime.results import owned
 from tests.runtime.graphs import executables
 
