@@ -121,6 +121,8 @@ def test_the_elementwise_primitives_have_kernels():
 @pytest.mark.skipif("LAYERMODEL_CPU" in os.environ or not target().has("avx2"), reason="needs AVX2, once")
 @pytest.mark.parametrize("cpu", ["avx2", "generic"])
 def test_kernels_on_narrower_processors(cpu):
+    if cpu == "avx2" and not target().has("avx512f"):
+        pytest.skip("every other test runs on AVX2 here")
     tests = [__file__, "tests/runtime/test_bounds.py", "tests/compiler/test_random_graphs.py"]
     command = [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", *tests]
     done = subprocess.run(command, env=os.environ | {"LAYERMODEL_CPU": cpu}, capture_output=True, text=True)

@@ -29,7 +29,8 @@ def test_strings_that_pass_through_a_compiled_net_are_kept_alive():
     names, program = np.array([name] * 3, object), Program(net, executor="compiled")
     before = sys.getrefcount(name)
     results = program.run((names, np.ones(3, np.float32)))
-    assert results["copied"].tolist() == held[:3] and sys.getrefcount(name) == before + 3
+    gained = sys.getrefcount(name) - before
+    assert gained == 3 and results["copied"].tolist() == held[:3]
 
 
 def test_an_input_of_any_width_passes_through_a_compiled_net():
