@@ -19,7 +19,7 @@ _PROCESSORS = 128  # about as many as an H100 has; a product wants at least a ti
 _TILES = (128, 128), (128, 64), (64, 64), (64, 32), (32, 32)
 _TERMS = 32  # that are multiplied at once
 _DEEP, _MOST_PARTS, _LEAST_SHARE = 600, 32, 128  # a deep product with few tiles is split along its depth
-# Three products on the tensor cores, of each number's high and low bits, are as exact as one in float32.
+# Three products on the tensor cores, of each number's high and low bits, stand in for one in float32.
 _FLOAT32 = "tl.dot(a, b, result, input_precision='tf32x3')"
 _BFLOAT16 = "tl.dot(a.to(tl.bfloat16), b.to(tl.bfloat16), result)"
 
